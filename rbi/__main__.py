@@ -1,0 +1,3 @@
+from rbi.cli import main
+
+main()

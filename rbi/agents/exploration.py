@@ -1,0 +1,64 @@
+"""Turns the policy that an agent intends (pi) into the one that it samples (mu)."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rbi.agents.interface import Percept, Seat, Standing
+from rbi.agents.schedules import linear
+from rbi.agents.settings import ExplorationSettings
+
+EVALUATION_MISTAKE_RATE = 0.00164
+
+
+class Choice(NamedTuple):
+    action: np.ndarray  # [K]
+    probability: np.ndarray  # [K], mu(action).
+    policy: np.ndarray  # [K, A], pi: uniform in the warm-up, and never mixed with epsilon.
+    epsilon: np.ndarray  # [K], before the gate.
+
+
+def sample_actions(probabilities: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Draw from each row of [K, A]. Returns the actions and their probabilities."""
+    cumulative = probabilities.cumsum(1, dtype=np.float64)
+    actions = (cumulative > rng.random((len(cumulative), 1)) * cumulative[:, -1:]).argmax(1)
+    return actions, probabilities[np.arange(len(actions)), actions].astype(np.float32)
+
+
+class Explorer:
+    def __init__(self, settings: ExplorationSettings, seat: Seat) -> None:
+        self._settings = settings
+        self._seat = seat
+        # Players interleave on the ladder, so that each of them spans it.
+        index = seat.player_index + seat.players * np.arange(seat.envs)
+        total = seat.players * seat.envs
+        self._rungs = index / (total - 1) if total > 1 else np.ones(1)
+        self._ladder = settings.ladder_base ** (1 + settings.ladder_spread * (1 - self._rungs))
+        self._gated = settings.kind == "ladder" and settings.gate and total > 1 and not seat.evaluation
+
+    def choose(self, policy: np.ndarray, percept: Percept, standing: Standing) -> Choice:
+        """Sample from `policy` [K, A], mixed with uniform noise."""
+        actions = policy.shape[1]
+        if standing.updates < self._settings.random_warmup and not self._seat.evaluation:
+            policy = np.full_like(policy, 1 / actions)
+        epsilon = self._epsilon(percept.envs, standing, actions)
+        in_force = (epsilon * self._gate(percept, standing))[:, None]
+        action, probability = sample_actions((1 - in_force) * policy + in_force / actions, self._seat.rng)
+        return Choice(action, probability, policy, epsilon)
+
+    def _epsilon(self, envs: np.ndarray, standing: Standing, actions: int) -> np.ndarray:
+        settings = self._settings
+        if self._seat.evaluation:
+            return np.full(len(envs), EVALUATION_MISTAKE_RATE * actions / max(actions - 1, 1))
+        if settings.kind == "ladder":
+            return self._ladder[envs]
+        position = standing.env_steps if settings.unit == "steps" else standing.updates
+        return np.full(len(envs), linear(settings.start, settings.end, position, settings.duration))
+
+    def _gate(self, percept: Percept, standing: Standing) -> np.ndarray | bool:
+        """The noisier an environment, the later in the game it starts to explore."""
+        if not (self._gated and standing.scores):
+            return True
+        scores = standing.scores
+        reference = sum(scores) / len(scores) if self._settings.gate == "mean" else np.percentile(scores, 90)
+        return True if reference <= 0 else percept.score >= self._rungs[percept.envs] * reference

@@ -1,0 +1,145 @@
+"""The networks that agents are built from: a trunk, an optional recurrent core, and a head."""
+
+import copy
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rbi.agents.inputs import Inputs
+from rbi.agents.interface import Percept
+from rbi.agents.returns import clip_rewards
+from rbi.agents.settings import AgentSettings, NetworkSettings, RecurrentNetworkSettings
+from rbi.config.spaces import Spaces
+
+_KERNELS_AND_STRIDES = ((8, 4), (4, 2), (3, 1))
+_SMALLEST_IMAGE = 36  # For those three convolutions. A smaller image gets one 3x3 convolution.
+_SMALL_WEIGHTS = 0.01
+
+Layer = Callable[[int, int], nn.Module]
+
+
+class Sight(NamedTuple):
+    """What a network reads over T steps."""
+
+    inputs: Tensor  # [T, B, ...], from `Inputs`.
+    previous_action: Tensor  # [T, B]
+    previous_reward: Tensor  # [T, B]
+
+    @classmethod
+    def of(cls, percept: Percept, inputs: Inputs, settings: AgentSettings) -> "Sight":
+        reward = clip_rewards(percept.previous_reward, settings)
+        return cls(inputs(percept.observations), percept.previous_action[None], reward[None])
+
+    def between(self, start: int, stop: int) -> "Sight":
+        return Sight(*(part[start:stop] for part in self))
+
+
+class Trunk(nn.Module):
+    """[N, ...] inputs -> [N, size] features."""
+
+    def __init__(self, spaces: Spaces, settings: NetworkSettings) -> None:
+        super().__init__()
+        layers: list[nn.Module] = []
+        if spaces.is_image:
+            height, width, depth = spaces.observation_shape
+            depth *= spaces.frame_stack
+            shapes = (
+                _KERNELS_AND_STRIDES
+                if min(height, width) >= _SMALLEST_IMAGE
+                else ((min(3, height, width), 1),)
+            )
+            for channels, (kernel, stride) in zip(settings.channels, shapes, strict=False):
+                layers.append(nn.Conv2d(depth, channels, kernel, stride))
+                layers += [nn.GroupNorm(1, channels)] if settings.normalise else []
+                layers.append(nn.ReLU(inplace=True))
+                height, width, depth = (
+                    (height - kernel) // stride + 1,
+                    (width - kernel) // stride + 1,
+                    channels,
+                )
+            self.size, widths = height * width * depth, []
+        else:
+            self.size, widths = spaces.observation_size * spaces.frame_stack, list(settings.mlp)
+        self.convolutions = nn.Sequential(*layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+        self.dense = nn.Sequential()
+        for units in filter(None, [*widths, settings.features]):
+            self.dense.append(nn.Linear(self.size, units))
+            self.dense.extend([nn.LayerNorm(units)] if settings.normalise else [])
+            self.dense.append(nn.ReLU(inplace=True))
+            self.size = units
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if inputs.ndim == 4:
+            inputs = self.convolutions(inputs).movedim(1, -1).flatten(1)  # No copy, as channels are last.
+        return self.dense(inputs)
+
+
+def branch(size: int, outputs: int, settings: NetworkSettings, layer: Layer = nn.Linear) -> nn.Sequential:
+    hidden = [layer(size, settings.head), nn.ReLU(inplace=True)] if settings.head else []
+    last = layer(settings.head or size, outputs)
+    if settings.normalise:
+        with torch.no_grad():
+            last.get_parameter("weight").mul_(_SMALL_WEIGHTS)
+            last.get_parameter("bias").zero_()
+    return nn.Sequential(*hidden, last)
+
+
+class DuelingHead(nn.Module):
+    """Q = V + Adv - mean(Adv)."""
+
+    def __init__(self, size: int, actions: int, settings: NetworkSettings) -> None:
+        super().__init__()
+        self.value = branch(size, 1, settings)
+        self.advantage = branch(size, actions, settings)
+
+    def forward(self, features: Tensor) -> Tensor:
+        advantage = self.advantage(features)
+        return self.value(features) + advantage - advantage.mean(-1, keepdim=True)
+
+
+class Network(nn.Module):
+    def __init__(
+        self,
+        spaces: Spaces,
+        settings: NetworkSettings,
+        head: Callable[[int, int, NetworkSettings], nn.Module],
+    ) -> None:
+        """`head` is called with the number of features, the number of actions and the settings."""
+        super().__init__()
+        recurrent = settings if isinstance(settings, RecurrentNetworkSettings) else None
+        self._actions = spaces.action_size
+        self.reads_previous_step = bool(recurrent and recurrent.previous_step)
+        self._skip = bool(recurrent and recurrent.skip)
+        self.trunk = Trunk(spaces, settings)
+        size = self.trunk.size + (self._actions + 1) * self.reads_previous_step
+        self.core, self.memory_size = None, 0
+        if recurrent and recurrent.lstm:
+            self.core, self.memory_size = nn.LSTM(size, recurrent.lstm), 2 * recurrent.lstm
+            size = recurrent.lstm + self.trunk.size * self._skip
+        self.head = head(size, self._actions, settings)
+
+    def forward(self, sight: Sight, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the head's outputs [T, B, ...], and the memory [B, memory_size] after the last step."""
+        features = self.trunk(sight.inputs.flatten(0, 1)).unflatten(0, sight.inputs.shape[:2])
+        joined = features
+        if self.reads_previous_step:
+            one_hot = functional.one_hot(sight.previous_action + 1, self._actions + 1)[
+                ..., 1:
+            ]  # -1: all zero.
+            joined = torch.cat([features, one_hot, sight.previous_reward.unsqueeze(-1)], -1)
+        if self.core is not None:
+            joined, state = self.core(joined, tuple(half.contiguous() for half in memory[None].chunk(2, -1)))
+            memory = torch.cat(state, -1)[0]
+            if self._skip:
+                joined = torch.cat([joined, features], -1)
+        return self.head(joined), memory
+
+    def frozen_copy(self) -> "Network":
+        frozen = copy.deepcopy(self).requires_grad_(False)
+        if frozen.core is not None:
+            frozen.core.flatten_parameters()  # cuDNN wants the weights in one block, which copying undoes.
+        return frozen

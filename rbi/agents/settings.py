@@ -1,0 +1,101 @@
+"""Settings that several agents share."""
+
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from rbi.config.settings import Section, Settings
+from rbi.config.spaces import Spaces
+from rbi.errors import UsageError
+
+Width = Annotated[int, Field(ge=1, le=65_536)]
+
+
+class NetworkSettings(Section):
+    channels: tuple[Width, Width, Width] = Field((32, 64, 64), description="The trunk's convolutions.")
+    mlp: tuple[Width, ...] = Field((256,), description="The trunk's layers, for vector observations.")
+    features: int = Field(0, ge=0, le=65_536, description="A dense layer after the trunk. 0: none.")
+    head: int = Field(512, ge=0, le=65_536, description="Hidden units in each branch of the head. 0: none.")
+    normalise: bool = Field(
+        False, description="Subtract a mean image, normalise each trunk layer, and start the head near 0."
+    )
+
+
+class RecurrentNetworkSettings(NetworkSettings):
+    features: int = Field(512, ge=0, le=65_536, description="A dense layer after the trunk. 0: none.")
+    lstm: int = Field(512, ge=0, le=65_536, description="Units of the recurrent core. 0: none.")
+    previous_step: bool = Field(True, description="Also read the previous action and reward.")
+    skip: bool = Field(False, description="The head reads the trunk's features beside the core's output.")
+
+
+class ExplorationSettings(Section):
+    kind: Literal["ladder", "schedule"] = Field(
+        "ladder",
+        description="ladder: a fixed epsilon per environment. schedule: one falling epsilon for all.",
+    )
+    ladder_base: float = Field(0.4, ge=0, le=1, description="The ladder's largest epsilon.")
+    ladder_spread: float = Field(7, ge=0, description="Its smallest is ladder_base ** (1 + ladder_spread).")
+    gate: Literal["mean", "p90"] | None = Field(
+        "mean", description="On the ladder, explore only past a share of this evaluation score. null: always."
+    )
+    start: float = Field(1.0, ge=0, le=1, description="The schedule's first epsilon.")
+    end: float = Field(0.01, ge=0, le=1, description="The schedule's last epsilon.")
+    duration: int = Field(1_000_000, ge=1, description="The schedule's length.")
+    unit: Literal["steps", "updates"] = Field("steps", description="What duration counts.")
+    random_warmup: int = Field(
+        2500, ge=0, description="Act at random until the weights have this many updates."
+    )
+
+
+class AgentSettings(Settings):
+    implementation: ClassVar[str]
+    """The agent's class, as `module:name`."""
+    action_kind: ClassVar[str] = "discrete"
+
+    gamma: float = Field(0.99, ge=0, le=1, description="The discount.")
+    reward_clip: tuple[float, float] | None = Field(None, description="[min, max] of the training reward.")
+    life_cut: bool = Field(False, description="A lost life ends the return, though not the episode.")
+    termination_reward: float = Field(0.0, description="Added where a return ends, unless a cap ended it.")
+    lr: float = Field(1e-4, gt=0, description="Adam's learning rate.")
+    adam_eps: float = Field(1e-3, gt=0, description="Adam's epsilon.")
+    gradient_clip: float | None = Field(40, gt=0, description="The largest gradient norm. null: no clipping.")
+
+    @model_validator(mode="after")
+    def _clip_range_is_not_empty(self) -> Self:
+        if self.reward_clip and self.reward_clip[0] >= self.reward_clip[1]:
+            raise ValueError(f"reward_clip {list(self.reward_clip)} is empty: its min must be below its max")
+        return self
+
+    def check_spaces(self, spaces: Spaces) -> None:
+        if spaces.action_kind != self.action_kind:
+            raise UsageError(
+                f"Agent {self.agent} needs a {self.action_kind} action space, "
+                f"but {self.env.id} has a {spaces.action_kind} one."
+            )
+
+
+class ValueSettings(AgentSettings):
+    """For agents that learn Q by n-step returns."""
+
+    n_step: int = Field(3, ge=1, le=1000, description="Rewards summed before bootstrapping.")
+    rescale: bool = Field(False, description="Learn h(Q), which is about its square root.")
+    huber: float | None = Field(1.0, gt=0, description="Where the loss turns linear. null: always square.")
+    target_updates: int = Field(2500, ge=1, description="Updates between copies to the target network.")
+    relative_priority: bool = Field(False, description="Divide each error by the size of its value.")
+    network: NetworkSettings = NetworkSettings()
+    exploration: ExplorationSettings = ExplorationSettings()
+
+
+class SequenceSettings(ValueSettings):
+    """For those of them that train on sequences."""
+
+    burn_in: int = Field(40, ge=0, le=10_000, description="Steps that only warm up the recurrent state.")
+    length: int = Field(80, ge=1, le=10_000, description="Steps of a window that are trained on.")
+    period: int = Field(40, ge=1, description="Steps between the starts of two windows.")
+    network: RecurrentNetworkSettings = RecurrentNetworkSettings()
+
+    @model_validator(mode="after")
+    def _every_step_is_trained_on(self) -> Self:
+        if self.period > self.length:
+            raise ValueError(f"period ({self.period}) exceeds length ({self.length}), which would skip steps")
+        return self

@@ -1,0 +1,43 @@
+"""Modules as named numpy arrays, which is how they are stored."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import torch
+from torch import nn
+
+from rbi.agents.optimiser import Optimiser
+from rbi.errors import UsageError
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise UsageError(
+            f"Device {name} was asked for, but torch sees {torch.cuda.device_count()} CUDA devices."
+        )
+    return device
+
+
+def export_state(module: nn.Module) -> dict[str, np.ndarray]:
+    """On the CPU the arrays share the module's memory."""
+    tensors = dict(module.state_dict())
+    for prefix, optimiser in _optimisers(module):
+        tensors |= {prefix + name: value for name, value in optimiser.moments().items()}
+    return {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
+
+
+def import_state(module: nn.Module, arrays: Mapping[str, np.ndarray]) -> None:
+    tensors = {name: torch.tensor(array) for name, array in arrays.items()}
+    for prefix, optimiser in _optimisers(module):
+        names = [name for name in tensors if name.startswith(prefix)]
+        optimiser.load_moments({name.removeprefix(prefix): tensors.pop(name) for name in names})
+    module.load_state_dict(tensors)
+
+
+def _optimisers(module: nn.Module) -> Iterator[tuple[str, Optimiser]]:
+    for name, child in module.named_modules():
+        if isinstance(child, Optimiser):
+            yield f"{name}.", child

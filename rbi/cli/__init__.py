@@ -1,0 +1,54 @@
+"""Argument parsing and printing. Commands import what they need when they run, so that help is quick."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from rbi import __version__
+from rbi.cli import inspecting, output, running
+from rbi.errors import RunError, UsageError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for _command in (running.train, running.init, running.learn, running.play, running.stop):
+    app.command()(_command)
+app.command("eval")(running.evaluate)
+for _report in (inspecting.status, inspecting.episodes, inspecting.verify, inspecting.configs):
+    app.command()(_report)
+app.command()(running.bench)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"rbi {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Distributed reinforcement learning in which the run is a folder.
+
+    Start with: rbi train r2d2-cartpole --run runs/cartpole
+    """
+
+
+def main() -> None:
+    output.log_to_stderr()
+    # Before numpy loads: its BLAS would start a thread per core of the node, and rbi gives it no work.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        app(prog_name="rbi")
+    except (UsageError, RunError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(getattr(error, "exit_code", 1))

@@ -1,0 +1,157 @@
+"""The commands that create, train and play."""
+
+import shlex
+from typing import Annotated
+
+import typer
+
+from rbi.cli import output
+from rbi.cli.arguments import Config, Json, Overrides, Players, RunArgument, RunOption, Threads
+from rbi.errors import UsageError
+
+
+def train(config: Config, run: RunOption, overrides: Overrides = None, players: Players = None) -> None:
+    """Train on this machine. Resumes if RUN exists.
+
+    Example: rbi train r2d2-cartpole --run runs/cartpole seed=1 stop.minutes=5
+    """
+    from rbi.cli.progress import TrainingDisplay, describe_evaluation
+    from rbi.inspect.status import read_status
+    from rbi.launch import local, prepare
+
+    settings = prepare.load_settings(config, _with_players(overrides, players))
+    with output.live_text() as show:
+        status = read_status(local.train(run, settings, TrainingDisplay(show).tick))
+    effort = f"{status.env_steps:,} steps, {status.updates:,} updates and {status.minutes:.1f} minutes"
+    if status.stop_reason is None:
+        print(f"Interrupted after {effort}. The same command goes on from here.")
+    else:
+        print(f"Finished after {effort}: {output.plain(status.stop_reason)}.")
+    if status.best_evaluation:
+        print(f"Best evaluation: {describe_evaluation(status.best_evaluation)}.")
+
+
+def init(config: Config, run: RunOption, overrides: Overrides = None, players: Players = None) -> None:
+    """Create a run folder, and start nothing.
+
+    Example: rbi init r2d2-atari --run runs/seaquest env.id=ALE/Seaquest-v5 --players 16
+    """
+    from rbi.launch import prepare
+    from rbi.store.run import Run
+
+    settings = prepare.load_settings(config, _with_players(overrides, players))
+    if Run.exists(run):
+        stored = prepare.stored_settings(prepare.open_to_resume(run, settings))
+        if stored != settings:
+            raise UsageError(
+                f"{run} is already a run. `rbi learn RUN KEY=VALUE` changes its stops and devices."
+            )
+        print(f"{run} is already this run.")
+        return
+    prepare.create_run(run, settings)
+    folder = shlex.quote(str(run))
+    print(f"Created {run}. Start one `rbi learn {folder}`, and `rbi play {folder}` for each player.")
+
+
+def learn(run: RunArgument, overrides: Overrides = None, threads: Threads = None) -> None:
+    """Run the learner job. It resumes from the newest checkpoint.
+
+    Example: rbi learn runs/seaquest stop.minutes=600
+    """
+    from rbi.launch import jobs
+
+    jobs.learn(run, overrides or [], threads)
+
+
+def play(
+    run: RunArgument,
+    index: Annotated[
+        int | None, typer.Option(min=0, help="This player's place. Default: Slurm's, or 0.")
+    ] = None,
+    of: Annotated[
+        int | None, typer.Option(min=1, help="Players in all. Default: Slurm's, or the run's.")
+    ] = None,
+    threads: Threads = None,
+) -> None:
+    """Run one player job. It may start before the learner.
+
+    Example: rbi play runs/seaquest --index 3 --of 16
+    """
+    from rbi.launch import jobs
+
+    jobs.play(run, index, of, threads)
+
+
+def stop(run: RunArgument) -> None:
+    """Ask the learner and the players to save and end.
+
+    Example: rbi stop runs/seaquest
+    """
+    from rbi.store.run import Run
+
+    Run.open(run).request_stop("stopped by `rbi stop`")
+    print(f"Asked the jobs of {run} to save and end. `rbi status` shows when they have.")
+
+
+def evaluate(
+    run: RunArgument,
+    episodes: Annotated[
+        int | None, typer.Option(min=1, help="Games to play. Default: eval.episodes.")
+    ] = None,
+    weights: Annotated[str, typer.Option(help="best (else the latest), latest, or a version.")] = "best",
+    seed: Annotated[
+        int | None, typer.Option(min=0, help="Makes the games repeatable. Default: fresh.")
+    ] = None,
+    store: Annotated[bool, typer.Option("--store", help="Keep the episodes in the run folder.")] = False,
+    follow: Annotated[bool, typer.Option("--follow", hidden=True)] = False,
+    json: Json = False,
+) -> None:
+    """Score stored weights on whole games, with no exploration.
+
+    Example: rbi eval runs/pong --episodes 20
+    """
+    from rbi.cli.progress import describe_evaluation
+    from rbi.launch import jobs, scoring
+
+    if follow:
+        jobs.follow_with_evaluations(run)
+        return
+    with output.live_text() as show:
+        evaluation = scoring.evaluate(
+            run,
+            weights,
+            episodes,
+            seed,
+            store,
+            lambda games, steps: show(f"{games} games done, {steps:,} steps"),
+        )
+    if json:
+        output.print_json(evaluation.model_dump())
+    else:
+        print(f"{describe_evaluation(evaluation)}, mean length {evaluation.mean_length:.0f}")
+
+
+def bench(
+    only: Annotated[list[str] | None, typer.Argument(help="sampling, player, learner, disk, memory.")] = None,
+    quick: Annotated[
+        bool, typer.Option("--quick", help="Small sizes: shows that it works, not how fast.")
+    ] = False,
+    json: Json = False,
+) -> None:
+    """Measure speed, disk and memory on this machine, each beside its baseline.
+
+    Example: rbi bench sampling disk
+    """
+    from rbi.bench.suite import run_benchmarks
+
+    results = run_benchmarks(only or [], quick)
+    if json:
+        output.print_json([result.as_json() for result in results])
+    else:
+        output.print_table(
+            ["what", "rbi", "baseline", "result", "target", "met"], [r.as_row() for r in results]
+        )
+
+
+def _with_players(overrides: list[str] | None, players: int | None) -> list[str]:
+    return [*(overrides or []), *([f"players={players}"] if players else [])]

@@ -1,0 +1,41 @@
+"""Which settings may change when a run is resumed."""
+
+import json
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from typing import Any
+
+from rbi.config.sources import flatten
+from rbi.errors import UsageError
+
+# These say where, how long and with what resources a run goes on, not what it learns.
+CHANGEABLE = (
+    "stop.*",
+    "eval.*",
+    "players",
+    "player.device",
+    "player.threads",
+    "player.min_free_memory_mb",
+    "learner.device",
+    "learner.threads",
+    "learner.workers",
+    "learner.memory_share",
+    "learner.checkpoint_seconds",
+    "learner.log_updates",
+    "store.disk_budget_gb",
+    "store.keep_*",
+    "store.*_seconds",
+)
+
+
+def check_resumable(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
+    old, new = flatten(stored), flatten(wanted)
+    keys = ["agent"] if old["agent"] != new["agent"] else old | new
+    conflicts = [
+        f"  {key}: the run has {json.dumps(old.get(key))}, you gave {json.dumps(new.get(key))}"
+        for key in keys
+        if old.get(key) != new.get(key) and not any(fnmatchcase(key, free) for free in CHANGEABLE)
+    ]
+    if conflicts:
+        lines = ["These settings contradict the stored run:", *conflicts]
+        raise UsageError("\n".join([*lines, "Give the run's own values, or choose a new --run folder."]))

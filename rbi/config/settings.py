@@ -1,0 +1,154 @@
+"""The settings that every agent shares. An agent's own settings extend `Settings`."""
+
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationInfo, field_validator, model_validator
+
+STANDARD_STICKINESS = 0.25
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _read_as_people_write(cls, value: Any, info: ValidationInfo) -> Any:
+        annotation = cls.model_fields[str(info.field_name)].annotation
+        if value is None and isinstance(annotation, type) and issubclass(annotation, Section):
+            return {}
+        if isinstance(value, bool) and annotation is not bool:
+            raise ValueError("cannot be true or false")
+        return value
+
+
+class EnvSettings(Section):
+    id: str = Field(min_length=1, description="A Gymnasium id, such as ALE/Pong-v5 or CartPole-v1.")
+    kwargs: dict[str, JsonValue] = Field({}, description="Arguments for gymnasium.make. Not for Atari.")
+    sticky_actions: float = Field(
+        0.0, ge=0, le=1, description="Atari: chance that a frame repeats the last action. true means 0.25."
+    )
+    noop_max: int = Field(30, ge=0, le=10_000, description="Atari: most no-op frames at the start of a game.")
+    frame_stack: int | None = Field(
+        None, ge=1, le=64, description="Observations in one input. null: 4 for PNG frames, else 1."
+    )
+    max_frames: int = Field(
+        108_000, ge=1, description="Truncates an episode. An Atari step is 4 frames, any other step is 1."
+    )
+    training_max_frames: int | None = Field(None, ge=1, description="A lower cap for training episodes.")
+    score_cap: float | Literal["auto"] | None = Field(
+        "auto", description="Truncates an episode at this score. auto: 864 for Breakout, else none."
+    )
+    seed_each_episode: bool = Field(
+        True, description="Lets each episode be re-simulated alone. false makes Atari resets faster."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _sticky_actions_may_be_a_switch(cls, values: Any) -> Any:
+        switch = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+        if isinstance(values, dict) and (word := str(values.get("sticky_actions")).lower()) in switch:
+            return {**values, "sticky_actions": STANDARD_STICKINESS * switch[word]}
+        return values
+
+
+class StopSettings(Section):
+    env_steps: int | None = Field(None, ge=1, description="End after this many published training steps.")
+    updates: int | None = Field(None, ge=1, description="End after this many learner updates.")
+    minutes: float | None = Field(
+        None, gt=0, description="End after this learner time, summed over restarts."
+    )
+    score: float | None = Field(None, description="End when an evaluation's mean score reaches this.")
+
+
+class ProcessSettings(Section):
+    device: str = Field("cpu", pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="auto, cpu, cuda or cuda:N.")
+    threads: int | None = Field(None, ge=1, le=1024, description="null: this process's share of the cores.")
+
+
+class PlayerSettings(ProcessSettings):
+    envs: int = Field(16, ge=1, le=4096, description="Environments that one player steps together.")
+    shard_steps: int = Field(2500, ge=1, le=1_000_000, description="Publish a shard after this many steps.")
+    shard_seconds: float = Field(30, gt=0, description="Publish a shard at this age, however small.")
+    reload_steps: int = Field(400, ge=1, description="Steps of each environment between weight reloads.")
+    min_free_memory_mb: int = Field(256, ge=0, description="Pause while less memory than this is free.")
+
+
+class LearnerSettings(ProcessSettings):
+    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="auto, cpu, cuda or cuda:N.")
+    workers: int = Field(0, ge=0, le=256, description="DataLoader workers. 0 is right on two cores.")
+    memory_share: float = Field(0.7, gt=0, le=1, description="Most of the free memory that the replay takes.")
+    snapshot_updates: int = Field(100, ge=1, description="Updates between weight snapshots.")
+    checkpoint_seconds: float = Field(300, gt=0, description="Time between checkpoints.")
+    log_updates: int = Field(50, ge=1, description="Updates between metrics.")
+
+
+class ReplaySettings(Section):
+    steps: int = Field(4_000_000, ge=2, description="Size. An episode's final observation counts as a step.")
+    min_steps: int = Field(50_000, ge=0, description="Steps collected before learning starts.")
+    samples_per_step: float | None = Field(
+        1.0, gt=0, description="Steps trained on per step collected. null: nobody waits."
+    )
+    priority_exponent: float = Field(0.9, ge=0, le=1, description="Alpha. 0 samples uniformly.")
+    importance_exponent: float = Field(0.6, ge=0, le=1, description="Beta, at the first update.")
+    importance_exponent_end: float | None = Field(None, ge=0, le=1, description="null: beta is constant.")
+    importance_updates: int = Field(3_125_000, ge=1, description="Updates over which beta moves to its end.")
+    update_priorities: bool = Field(True, description="false keeps the priorities that the players gave.")
+
+    @model_validator(mode="after")
+    def _holds_the_warm_up(self) -> Self:
+        if self.min_steps > self.steps:
+            raise ValueError(f"replay.min_steps ({self.min_steps}) exceeds replay.steps ({self.steps})")
+        return self
+
+
+class EvalSettings(Section):
+    episodes: int = Field(16, ge=1, description="Whole games in one evaluation.")
+    cpu_share: float = Field(
+        0.25, ge=0, le=1, description="Most of one core that evaluation takes during training. 0: none."
+    )
+    every_seconds: float = Field(60, ge=0, description="Least time between evaluations.")
+    at_end: bool = Field(
+        True, description="Evaluate the last weights when a step, update or time limit is hit."
+    )
+    store: bool = Field(True, description="Keep evaluation episodes in the run folder.")
+
+
+class StoreSettings(Section):
+    strip_frames: int = Field(40, ge=1, le=1024, description="Most frames in one PNG filmstrip.")
+    disk_budget_gb: float | None = Field(
+        None, gt=0, description="Most space for shards. null keeps them all."
+    )
+    keep_episodes: int = Field(5, ge=0, description="Best episodes to copy out before their shards go.")
+    keep_snapshots: int = Field(3, ge=2, description="Newest snapshots kept, beside the best and a history.")
+    keep_checkpoints: int = Field(2, ge=1, description="Newest checkpoints kept.")
+    poll_seconds: float = Field(0.5, gt=0, le=60, description="Time between looks at the folder.")
+    lease_seconds: float = Field(15, gt=0, description="Silence after which a new learner takes over.")
+    lost_seconds: float = Field(60, gt=0, description="Silence after which a player counts as lost.")
+
+
+class Settings(Section):
+    defaults: ClassVar[dict[str, Any]] = {}
+    """An agent's own defaults for the keys that it inherits."""
+
+    agent: str = Field(description="The algorithm.")
+    seed: int = Field(0, ge=0, lt=2**63, description="Seeds the networks, the players and the sampler.")
+    players: int = Field(1, ge=1, le=100_000, description="Player processes.")
+    batch_size: int = Field(64, ge=1, le=1_000_000, description="Windows in one update.")
+    env: EnvSettings
+    stop: StopSettings = StopSettings()
+    player: PlayerSettings = PlayerSettings()
+    learner: LearnerSettings = LearnerSettings()
+    replay: ReplaySettings = ReplaySettings()
+    eval: EvalSettings = EvalSettings()
+    store: StoreSettings = StoreSettings()
+
+    @model_validator(mode="after")
+    def _sections_agree(self) -> Self:
+        if self.stop.score is not None and self.eval.cpu_share == 0:
+            raise ValueError("stop.score needs evaluations, but eval.cpu_share is 0. Set stop.score=null")
+        if self.replay.steps < 2 * self.player.shard_steps:
+            raise ValueError(
+                f"replay.steps ({self.replay.steps}) must be at least twice "
+                f"player.shard_steps ({self.player.shard_steps})"
+            )
+        return self

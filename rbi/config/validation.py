@@ -1,0 +1,59 @@
+"""Turns a dictionary into typed settings, or into a message that names each mistake."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+from pydantic.fields import FieldInfo
+from pydantic_core import ErrorDetails
+
+from rbi.config.settings import Section, Settings
+from rbi.config.sources import flatten, merge
+from rbi.errors import UsageError, suggestion
+
+AnySettings = TypeVar("AnySettings", bound=Settings)
+
+
+def validate(tree: Mapping[str, Any], kind: type[AnySettings]) -> AnySettings:
+    try:
+        return kind.model_validate(merge({"env": {}, **kind.defaults}, tree))
+    except ValidationError as error:
+        keys = [key for key, _ in described_keys(kind)]
+        # A value that fits no member of a union fails once per member: keep the first.
+        by_key: dict[str, str] = {}
+        for details in error.errors():
+            key = _key_of(details, keys)
+            by_key.setdefault(key, _explain(details, key, keys, tree.get("agent")))
+        raise UsageError("\n".join(by_key.values())) from None
+
+
+def described_keys(kind: type[Section], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    """Yield every dotted key, with its type and description."""
+    for name, field in kind.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
+            yield from described_keys(field.annotation, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", field
+
+
+def _key_of(details: ErrorDetails, keys: list[str]) -> str:
+    dotted = ".".join(map(str, details["loc"]))
+    if details["type"] == "extra_forbidden":
+        return next(iter(flatten({dotted: details["input"]})))
+    return next((key for key in keys if dotted.startswith(f"{key}.")), dotted)
+
+
+def _explain(details: ErrorDetails, key: str, keys: list[str], agent: object) -> str:
+    if details["type"] == "extra_forbidden":
+        misplaced = [known for known in keys if known.rpartition(".")[2] == key.rpartition(".")[2]]
+        hint = suggestion(key, misplaced) or suggestion(misplaced[0] if misplaced else key, keys)
+        return f"Unknown key '{key}' for agent {agent}.{hint}"
+    if details["type"] == "missing":
+        return f"'{key}' must be set."
+    if details["type"] == "model_type":
+        example = next(known for known in keys if known.startswith(f"{key}."))
+        return f"'{key}' is a section, not a value. Set a key inside it, such as {example}."
+    cause = details["msg"].removeprefix("Value error, ").replace("Input should", "should")
+    if key not in keys:
+        return f"{cause}."  # A rule over several keys, which names them itself.
+    return f"{key} = {details['input']!r}: {cause}."

@@ -1,0 +1,1 @@
+"""Gymnasium and ALE environments behind one small interface."""

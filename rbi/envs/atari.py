@@ -1,0 +1,109 @@
+"""Atari games on ALE's native vector environment."""
+
+import re
+from collections.abc import Sequence
+
+import ale_py
+import numpy as np
+from ale_py import roms
+
+from rbi.config.settings import EnvSettings
+from rbi.config.spaces import Spaces
+from rbi.envs.interface import Outcome
+from rbi.errors import UsageError, suggestion
+
+FRAME_SKIP = 4
+FRAME_SHAPE = (84, 84, 1)
+SCORE_CAPS = {"breakout": 864.0}
+
+_SPELLINGS = re.compile(r"(?P<ale>ALE/)?(?P<game>\w+?)(NoFrameskip)?(-v[045])?", re.IGNORECASE)
+_NO_SINGLE_PLAYER_MODE = {"combat", "joust", "maze_craze", "warlords"}
+
+
+def official_id(rom: str) -> str:
+    return f"ALE/{rom.title().replace('_', '')}-v5"
+
+
+def game_ids() -> dict[str, str]:
+    """Gymnasium id -> ROM name."""
+    return {official_id(rom): rom for rom in roms.get_all_rom_ids() if rom not in _NO_SINGLE_PLAYER_MODE}
+
+
+def find_rom(env_id: str) -> str | None:
+    """The ROM that `ALE/Pong-v5`, `pong` or `PongNoFrameskip-v4` names. None if it is no Atari id."""
+    match = _SPELLINGS.fullmatch(env_id)
+    wanted = match["game"].replace("_", "").lower() if match else None
+    games = game_ids()
+    for rom in games.values():
+        if rom.replace("_", "") == wanted:
+            return rom
+    if env_id.upper().startswith("ALE/"):
+        raise UsageError(f"env.id: unknown Atari game '{env_id}'.{suggestion(env_id, games)}")
+    return None
+
+
+def atari_spaces(rom: str, settings: EnvSettings) -> Spaces:
+    if settings.kwargs:
+        raise UsageError("env.kwargs does not apply to Atari games. Use env.sticky_actions and env.noop_max.")
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+    emulator = ale_py.ALEInterface()
+    emulator.loadROM(str(roms.get_rom_path(rom)))
+    names = tuple(action.name for action in emulator.getMinimalActionSet())
+    return Spaces(
+        observation_shape=FRAME_SHAPE,
+        observation_dtype="uint8",
+        observation_low=(0,),
+        observation_high=(255,),
+        png=True,
+        frame_stack=settings.frame_stack or 4,
+        action_kind="discrete",
+        action_size=len(names),
+        action_names=names,
+    )
+
+
+class AtariEnvs:
+    """Games that step in lockstep: `step` always takes them all."""
+
+    def __init__(self, rom: str, settings: EnvSettings, count: int, threads: int) -> None:
+        ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+        self.vector = ale_py.AtariVectorEnv(
+            rom,
+            count,
+            num_threads=min(threads, count),
+            frameskip=FRAME_SKIP,
+            maxpool=True,
+            stack_num=1,
+            repeat_action_probability=settings.sticky_actions,
+            noop_max=settings.noop_max + 1,  # ALE's bound is exclusive.
+            # `Capped` applies the cap: on a step that ALE truncates, it returns the previous screen.
+            max_num_frames_per_episode=2**31 - 2,
+            full_action_space=False,
+            use_fire_reset=False,
+            reward_clipping=False,
+            episodic_life=False,
+            life_loss_info=False,
+            autoreset_mode="NextStep",  # Never reached: an ended game is reset before its next step.
+        )
+        self._lives = np.zeros(count, np.int32)
+
+    def reset(self, which: np.ndarray, seeds: Sequence[int | None]) -> np.ndarray:
+        mask = np.zeros(len(self._lives), bool)
+        mask[which] = True
+        frames, info = self.vector.reset(
+            seed=np.array([-1 if seed is None else seed for seed in seeds]),
+            options=None if mask.all() else {"reset_mask": mask},
+        )
+        self._lives[which] = info["lives"][which]
+        return np.asarray(frames)[which].reshape(-1, *FRAME_SHAPE)
+
+    def step(self, which: np.ndarray, actions: np.ndarray) -> Outcome:
+        frames, reward, terminated, truncated, info = self.vector.step(actions)
+        life_lost = info["lives"] < self._lives
+        self._lives[:] = info["lives"]
+        return Outcome(
+            frames.reshape(-1, *FRAME_SHAPE), reward.astype(float), terminated, truncated, life_lost
+        )
+
+    def close(self) -> None:
+        self.vector.close()

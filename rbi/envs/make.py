@@ -1,0 +1,57 @@
+"""Builds environments from their settings."""
+
+import math
+
+import gymnasium
+
+from rbi.config.settings import EnvSettings
+from rbi.config.spaces import Spaces
+from rbi.envs import atari, gym
+from rbi.envs.interface import Envs
+from rbi.envs.wrappers import Capped, Separate
+from rbi.errors import UsageError, suggestion
+
+
+def canonical_id(env_id: str) -> str:
+    rom = atari.find_rom(env_id)
+    return atari.official_id(rom) if rom else env_id
+
+
+def probe_spaces(settings: EnvSettings) -> Spaces:
+    """Build the environment once, to find its spaces or to say why it cannot be built."""
+    if rom := atari.find_rom(settings.id):
+        return atari.atari_spaces(rom, settings)
+    if settings.sticky_actions:
+        raise UsageError(f"env.sticky_actions applies to Atari games only, and {settings.id} is not one.")
+    try:
+        env = gym.make_env(settings)
+    except gymnasium.error.UnregisteredEnv:
+        known = [name for name in gymnasium.registry if not atari.find_rom(name)] + list(atari.game_ids())
+        raise UsageError(
+            f"env.id: unknown environment '{settings.id}'.{suggestion(settings.id, known)}"
+        ) from None
+    except Exception as error:  # The environment's own code may raise anything.
+        raise UsageError(f"env.id: cannot build '{settings.id}': {type(error).__name__}: {error}") from None
+    try:
+        return gym.gym_spaces_of(env, settings)
+    finally:
+        env.close()
+
+
+def make_envs(settings: EnvSettings, count: int, *, training: bool, threads: int = 1) -> Envs:
+    """Training environments step all together. Those for evaluation may step in any subset."""
+    rom = atari.find_rom(settings.id)
+    envs: Envs
+    if rom is None:
+        envs = gym.GymEnvs(settings, count)
+    elif training:
+        envs = atari.AtariEnvs(rom, settings, count, threads)
+    else:
+        envs = Separate([atari.AtariEnvs(rom, settings, 1, 1) for _ in range(count)])
+
+    max_frames = settings.max_frames
+    if training and settings.training_max_frames:
+        max_frames = min(max_frames, settings.training_max_frames)
+    max_steps = math.ceil(max_frames / (atari.FRAME_SKIP if rom else 1))
+    score_cap = atari.SCORE_CAPS.get(rom or "") if settings.score_cap == "auto" else settings.score_cap
+    return Capped(envs, count, max_steps, score_cap)

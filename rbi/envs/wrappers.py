@@ -1,0 +1,54 @@
+"""Groups of environments that are built from other groups."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rbi.envs.interface import Envs, Outcome
+
+_ONLY = np.zeros(1, np.int64)
+
+
+class Capped:
+    """Truncates episodes at a number of steps or at a score."""
+
+    def __init__(self, envs: Envs, count: int, max_steps: int, score_cap: float | None) -> None:
+        self.envs = envs
+        self._max_steps = max_steps
+        self._score_cap = np.inf if score_cap is None else score_cap
+        self._steps = np.zeros(count, np.int64)
+        self._scores = np.zeros(count)
+
+    def reset(self, which: np.ndarray, seeds: Sequence[int | None]) -> np.ndarray:
+        self._steps[which] = self._scores[which] = 0
+        return self.envs.reset(which, seeds)
+
+    def step(self, which: np.ndarray, actions: np.ndarray) -> Outcome:
+        outcome = self.envs.step(which, actions)
+        self._steps[which] += 1
+        self._scores[which] += outcome.reward
+        capped = (self._steps[which] >= self._max_steps) | (self._scores[which] >= self._score_cap)
+        return outcome._replace(truncated=outcome.truncated | capped)
+
+    def close(self) -> None:
+        self.envs.close()
+
+
+class Separate:
+    """Joins groups of one, so that those not asked to step cost nothing."""
+
+    def __init__(self, singles: Sequence[Envs]) -> None:
+        self._singles = singles
+
+    def reset(self, which: np.ndarray, seeds: Sequence[int | None]) -> np.ndarray:
+        return np.concatenate(
+            [self._singles[i].reset(_ONLY, [seed]) for i, seed in zip(which, seeds, strict=True)]
+        )
+
+    def step(self, which: np.ndarray, actions: np.ndarray) -> Outcome:
+        outcomes = [self._singles[i].step(_ONLY, actions[k : k + 1]) for k, i in enumerate(which)]
+        return Outcome(*map(np.concatenate, zip(*outcomes, strict=True)))
+
+    def close(self) -> None:
+        for single in self._singles:
+            single.close()

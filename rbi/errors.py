@@ -1,0 +1,33 @@
+"""Errors that the command line shows as a message, with no traceback."""
+
+import difflib
+from collections.abc import Iterable
+from pathlib import Path
+
+
+class UsageError(Exception):
+    """The user asked for something impossible."""
+
+    exit_code = 2
+
+
+class RunError(Exception):
+    """The work cannot go on, for a known cause."""
+
+    exit_code = 1
+
+
+class DamagedFileError(RunError):
+    """A stored file is not what its writer published."""
+
+    def __init__(self, path: Path, cause: object) -> None:
+        super().__init__(f"{path} is damaged: {cause}")
+        self.path = path
+        self.cause = str(cause)
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """Return " Did you mean ...?", or nothing when no choice is near."""
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    nearest = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.5)
+    return f" Did you mean '{by_lower_case[nearest[0]]}'?" if nearest else ""

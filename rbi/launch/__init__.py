@@ -1,0 +1,1 @@
+"""Sets up runs, and starts and supervises their processes."""

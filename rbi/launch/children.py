@@ -1,0 +1,121 @@
+"""Child processes that never outlive their parent, even one that gets SIGKILL."""
+
+import logging
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Sequence
+
+from rbi.errors import RunError, UsageError
+from rbi.machine.shutdown import Shutdown
+
+log = logging.getLogger(__name__)
+
+_SUPERVISED = "RBI_SUPERVISED"
+_ORPHAN_GRACE_SECONDS = 30
+_MOST_FAILURES = 3
+_HEALTHY_SECONDS = 120
+
+
+class ChildFailedError(RunError):
+    def __init__(self, name: str, code: int) -> None:
+        super().__init__(f"The {name} failed with exit code {code}. Its message is above.")
+        self.exit_code = code if code == UsageError.exit_code else RunError.exit_code
+
+
+class Child:
+    """An `rbi` command. It holds a pipe from us, and ends when that closes."""
+
+    def __init__(self, name: str, arguments: Sequence[str], *, restart_on_error: bool = True) -> None:
+        self.name = name
+        self._command = [sys.executable, "-P", "-m", "rbi", *arguments]
+        self._restart_on_error = restart_on_error
+        self._failures = 0
+        self._start()
+
+    @property
+    def running(self) -> bool:
+        return self._process.poll() is None
+
+    @property
+    def exit_code(self) -> int | None:
+        return self._process.poll()
+
+    def keep_alive(self) -> None:
+        """Restart it if it has ended. One that keeps failing by itself ends the run."""
+        if (code := self.exit_code) is None:
+            return
+        self.join()
+        if code > 0 or code in (-signal.SIGSEGV, -signal.SIGABRT, -signal.SIGILL, -signal.SIGBUS):
+            healthy = time.monotonic() - self._started_at > _HEALTHY_SECONDS
+            self._failures = 1 if healthy else self._failures + 1
+            if not self._restart_on_error or code == UsageError.exit_code or self._failures >= _MOST_FAILURES:
+                raise ChildFailedError(self.name, code)
+        cause = signal.Signals(-code).name if code < 0 else f"exit code {code}"
+        log.warning("the %s ended (%s), and is restarted", self.name, cause)
+        self._start()
+
+    def ask_to_end(self) -> None:
+        self._process.terminate()
+        self._process.send_signal(signal.SIGCONT)  # A stopped process would never see it.
+
+    def kill(self) -> None:
+        self._process.kill()
+
+    def join(self, seconds: float | None = None) -> None:
+        try:
+            self._process.wait(seconds)
+        except subprocess.TimeoutExpired:
+            self.kill()
+            self._process.wait()
+        assert self._process.stdin
+        self._process.stdin.close()
+        self._relay.join(timeout=1)
+
+    def _start(self) -> None:
+        # Ctrl-C reaches the whole group. Until a child has its handler, it would print a traceback.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            self._process = subprocess.Popen(
+                self._command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                env={**os.environ, _SUPERVISED: "1"},
+                text=True,
+                errors="replace",
+            )
+        finally:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+        self._started_at = time.monotonic()
+        self._relay = threading.Thread(target=self._relay_output, args=[self._process], daemon=True)
+        self._relay.start()
+
+    def _relay_output(self, process: subprocess.Popen[str]) -> None:
+        assert process.stdout
+        with process.stdout:
+            for line in process.stdout:
+                log.info("%s: %s", self.name, line.rstrip())
+
+
+def is_supervised() -> bool:
+    return _SUPERVISED in os.environ
+
+
+def job_shutdown() -> Shutdown:
+    """A shutdown that signals request and, in a `Child`, also the parent's death."""
+    shutdown = Shutdown.on_signals()
+    if is_supervised():
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+        threading.Thread(target=_end_with_parent, args=[shutdown], daemon=True).start()
+    return shutdown
+
+
+def _end_with_parent(shutdown: Shutdown) -> None:
+    os.read(0, 1)
+    shutdown.request("its parent process died")
+    time.sleep(_ORPHAN_GRACE_SECONDS)
+    os._exit(1)

@@ -1,0 +1,86 @@
+"""`rbi train`: the learner and the players as child processes of this one."""
+
+import logging
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from rbi.agents.settings import AgentSettings
+from rbi.launch import prepare
+from rbi.launch.children import Child, ChildFailedError
+from rbi.machine.resources import usable_cores
+from rbi.machine.shutdown import Shutdown
+from rbi.store.run import Run
+
+log = logging.getLogger(__name__)
+
+_TICK_SECONDS = 0.1
+_EXIT_SECONDS = 120
+
+
+def train(path: Path, settings: AgentSettings, on_tick: Callable[[Run], None]) -> Run:
+    """Create or resume a run, and supervise it until it ends or a signal comes."""
+    prepare.check_devices(settings.learner.device, settings.player.device)
+    resuming = Run.exists(path)
+    run = prepare.open_to_resume(path, settings) if resuming else prepare.create_run(path, settings)
+    shutdown = Shutdown.on_signals()
+    if resuming:
+        # Before any player starts, or it would obey the old stop request.
+        with prepare.take_over(run, settings, shutdown, reopen=True):
+            pass
+    plural = "s" * (settings.players > 1)
+    verb = "resuming" if resuming else "training"
+    log.info(
+        "%s %s on %s in %s, with %d player%s",
+        verb,
+        settings.agent,
+        settings.env.id,
+        path,
+        settings.players,
+        plural,
+    )
+
+    learner_threads = max(1, usable_cores() - settings.players * (settings.player.threads or 1))
+    learner = Child(
+        "learner", ["learn", f"--threads={learner_threads}", "--", str(path)], restart_on_error=False
+    )
+    children = [learner]
+    try:
+        for index in range(settings.players):
+            seat = [f"--index={index}", f"--of={settings.players}", "--threads=1"]
+            children.append(Child(f"player {index}", ["play", *seat, "--", str(path)]))
+        _supervise(run, children, shutdown, on_tick)
+    finally:
+        _end(children, shutdown)
+    if learner.exit_code and learner.exit_code > 0:
+        raise ChildFailedError(learner.name, learner.exit_code)
+    return run
+
+
+def _supervise(run: Run, children: list[Child], shutdown: Shutdown, on_tick: Callable[[Run], None]) -> None:
+    learner = children[0]
+    while not shutdown.requested:
+        ended = [child for child in children if not child.running]
+        if ended and run.stop_reason() is not None:
+            if learner in ended:
+                return
+        elif not shutdown.requested:
+            for child in ended:
+                child.keep_alive()
+        on_tick(run)
+        shutdown.sleep(_TICK_SECONDS)
+    log.info("%s: saving and ending. Once more ends at once", shutdown.reason)
+
+
+def _end(children: list[Child], shutdown: Shutdown) -> None:
+    requests, deadline = max(1, shutdown.requests), time.monotonic() + _EXIT_SECONDS
+    for child in children:
+        child.ask_to_end()
+    while (
+        any(child.running for child in children)
+        and shutdown.requests <= requests
+        and time.monotonic() < deadline
+    ):
+        time.sleep(_TICK_SECONDS / 2)
+    for child in children:
+        child.join(0)

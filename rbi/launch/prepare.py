@@ -1,0 +1,73 @@
+"""Checks everything that the user gave before any process starts or any file is written."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from rbi.agents import parse_settings
+from rbi.agents.settings import AgentSettings
+from rbi.config.resume import check_resumable
+from rbi.config.sources import Tree, merge, read_config, read_overrides
+from rbi.envs.make import canonical_id, probe_spaces
+from rbi.errors import UsageError
+from rbi.machine.shutdown import Shutdown
+from rbi.store.lease import Lease
+from rbi.store.run import Run
+
+
+def load_settings(config: str, overrides: Sequence[str] = ()) -> AgentSettings:
+    return _resolve(read_config(config), overrides)
+
+
+def stored_settings(run: Run, overrides: Sequence[str] = ()) -> AgentSettings:
+    """The run's settings, with overrides that may only touch the keys that a resume may change."""
+    settings = _resolve(run.manifest.config, overrides)
+    _check_agrees(run, settings)
+    return settings
+
+
+def create_run(path: Path, settings: AgentSettings) -> Run:
+    spaces = probe_spaces(settings.env)
+    settings.check_spaces(spaces)
+    return Run.create(path, settings, spaces)
+
+
+def open_to_resume(path: Path, settings: AgentSettings) -> Run:
+    run = Run.open(path)
+    _check_agrees(run, settings)
+    return run
+
+
+def take_over(run: Run, settings: AgentSettings, shutdown: Shutdown, *, reopen: bool) -> Lease:
+    """Take the learner's lease. With `reopen`, also store the settings and clear an old stop request."""
+    require_writable(run)
+    lease = Lease(run, settings.store.lease_seconds, shutdown)
+    if reopen:
+        run.replace_settings(settings)
+        run.clear_stop()
+    return lease
+
+
+def require_writable(run: Run) -> None:
+    if not os.access(run.path, os.W_OK):
+        raise UsageError(f"{run.path} is read-only.")
+    run.make_folders()
+
+
+def check_devices(*devices: str) -> None:
+    for device in devices:
+        if device.startswith("cuda"):  # Only then is it worth importing torch here.
+            from rbi.agents.state import choose_device
+
+            choose_device(device)
+
+
+def _resolve(tree: Tree, overrides: Sequence[str]) -> AgentSettings:
+    settings = parse_settings(merge(tree, read_overrides(overrides)))
+    env = settings.env.model_copy(update={"id": canonical_id(settings.env.id)})
+    return settings.model_copy(update={"env": env})
+
+
+def _check_agrees(run: Run, settings: AgentSettings) -> None:
+    stored = parse_settings(run.manifest.config)  # Keys that are newer than the run take their defaults.
+    check_resumable(stored.model_dump(mode="json"), settings.model_dump(mode="json"))

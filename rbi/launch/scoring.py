@@ -1,0 +1,63 @@
+"""`rbi eval`: plays fresh games with chosen weights."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from rbi.errors import RunError, UsageError
+from rbi.launch import prepare
+from rbi.machine.resources import prepare_for_compute
+from rbi.machine.shutdown import Shutdown
+from rbi.store import snapshots
+from rbi.store.evaluations import Evaluation
+from rbi.store.progress import read_progress
+from rbi.store.run import Run
+
+
+def evaluate(
+    path: Path,
+    weights: str,
+    episodes: int | None,
+    seed: int | None,
+    store: bool,
+    on_progress: Callable[[int, int], None],
+) -> Evaluation:
+    run = Run.open(path)
+    settings = prepare.stored_settings(run)
+    snapshot = choose_snapshot(run, weights)
+    if store:
+        prepare.require_writable(run)
+    prepare_for_compute(1)
+    from rbi.player.evaluation import Evaluator
+
+    if settings.player.device.startswith("cuda"):  # The run may have come from a machine with other devices.
+        settings = settings.model_copy(
+            update={"player": settings.player.model_copy(update={"device": "auto"})}
+        )
+    evaluator = Evaluator(run, settings, episodes or settings.eval.episodes, store, Shutdown.on_signals())
+    evaluation = evaluator.evaluate(snapshot, np.random.default_rng(seed), on_progress)
+    if evaluation is None:
+        raise RunError("Interrupted before every game had ended.")
+    return evaluation
+
+
+def choose_snapshot(run: Run, weights: str) -> snapshots.Snapshot:
+    """`weights` is "best" (else the latest), "latest", or a version."""
+    stored = snapshots.stored_versions(run)
+    if not stored:
+        raise UsageError(f"{run.path} has no weights yet: its learner has published no snapshot.")
+    if weights not in ("best", "latest"):
+        if weights not in map(str, stored):
+            raise UsageError(
+                f"--weights takes best, latest or a stored version: {', '.join(map(str, stored))}."
+            )
+        return snapshots.read_snapshot(run, int(weights))
+    progress = read_progress(run)
+    best = (
+        [progress.best_evaluation.weights_version] if weights == "best" and progress.best_evaluation else []
+    )
+    candidates = dict.fromkeys([*best, progress.weights_version, *reversed(stored)])
+    if (snapshot := snapshots.first_readable(run, candidates)) is None:
+        raise RunError(f"Every snapshot in {run.weights} is damaged.")
+    return snapshot

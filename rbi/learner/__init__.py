@@ -1,0 +1,1 @@
+"""Trains on what players publish, and publishes weights."""

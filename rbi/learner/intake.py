@@ -1,0 +1,92 @@
+"""Moves shards from the run folder into the replay. Each is read once."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Mapping
+from pathlib import Path
+
+from rbi.config.settings import Settings
+from rbi.errors import DamagedFileError
+from rbi.learner.ledger import Ledger
+from rbi.replay.layout import UnfitShardError
+from rbi.replay.replay import Replay
+from rbi.store import files
+from rbi.store.discovery import Discovery
+from rbi.store.run import Run
+from rbi.store.shard import Shard
+from rbi.store.shard_file import decode_shard
+from rbi.store.trajectories import ShardId, deleted_below
+
+log = logging.getLogger(__name__)
+
+_LONGEST_POLL_SECONDS = 2.0
+_LAG_SHARDS = 32
+
+
+class Intake:
+    def __init__(
+        self, run: Run, settings: Settings, replay: Replay, ledger: Ledger, cursors: Mapping[int, int]
+    ) -> None:
+        self.ledger = ledger
+        self.discovery = Discovery(run, settings.store.lost_seconds, cursors)
+        self.caught_up = False
+        """Whether the last poll read every shard that there was."""
+        self.deleted_below = deleted_below(run)
+        self.places: dict[ShardId, int] = {}
+        """Where each shard of the replay stands in the ledger."""
+        self.lags: deque[float] = deque(maxlen=_LAG_SHARDS)
+        self._run, self._settings, self._replay = run, settings, replay
+
+    @property
+    def replay_place(self) -> int:
+        """Where the replay's oldest shard stands in the ledger."""
+        residents = self._replay.residents
+        return self.places[residents[0].id] if residents else self.ledger.total_bytes
+
+    def poll(self, weights_version: int) -> None:
+        deadline = time.monotonic() + _LONGEST_POLL_SECONDS
+        self.caught_up = False
+        for shard_id, data in self.discovery.poll():
+            if shard := self._add(shard_id, data, self.ledger.total_bytes):
+                first_stored = self.deleted_below.get(shard_id.player, 0)
+                self.ledger.note_content(shard.meta, self._settings.store.keep_episodes, first_stored)
+                self.lags.append(weights_version - float(shard.fields["weights_version"].mean()))
+            self.ledger.note_file(shard_id, len(data))
+            if time.monotonic() > deadline:
+                break
+        else:
+            self.caught_up = True
+        for player in self.discovery.take_departed():
+            self._replay.abandon(player)
+
+    def reload(self, shard_id: ShardId, place: int) -> None:
+        """Put back a shard that the ledger already counts."""
+        if (data := files.read_if_present(self._path(shard_id))) is None:
+            log.warning("%s is missing, and is skipped", self._path(shard_id))
+        else:
+            self._add(shard_id, data, place)
+
+    def report_undecodable(self, shard_id: ShardId) -> None:
+        log.warning("%s is damaged: a filmstrip does not decode; it is skipped", self._path(shard_id))
+
+    def _add(self, shard_id: ShardId, data: bytes, place: int) -> Shard | None:
+        path = self._path(shard_id)
+        try:
+            shard = decode_shard(data, path)
+            if (shard.meta.player, shard.meta.number) != shard_id:
+                raise UnfitShardError("it belongs under another name")
+            self._replay.add(shard)
+        except DamagedFileError as error:
+            log.warning("%s; it is skipped", error)
+            return None
+        except UnfitShardError as error:
+            log.warning("%s does not fit this run: %s; it is skipped", path, error)
+            return None
+        self.places[shard_id] = place
+        while len(self.places) > len(self._replay.residents):
+            del self.places[next(iter(self.places))]
+        return shard
+
+    def _path(self, shard_id: ShardId) -> Path:
+        return shard_id.path(self._run.trajectories)

@@ -1,0 +1,259 @@
+"""The learner: reads new shards, updates when the pace allows, and tells the others."""
+
+import contextlib
+import logging
+import math
+import statistics
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from rbi.agents.settings import AgentSettings
+from rbi.learner.evaluations import EvaluationPlan
+from rbi.learner.pace import Pace
+from rbi.learner.reporting import Reporter
+from rbi.learner.retention import Retention
+from rbi.learner.training import NotFiniteError, Outcome, Training
+from rbi.machine.shutdown import Shutdown
+from rbi.store import snapshots
+from rbi.store.lease import Lease
+from rbi.store.patience import persist
+from rbi.store.progress import LearnerState, Progress
+from rbi.store.run import Run
+
+log = logging.getLogger(__name__)
+
+
+class Ending(NamedTuple):
+    state: LearnerState
+    reason: str
+    evaluate: bool = False
+
+
+class Learner:
+    def __init__(
+        self,
+        run: Run,
+        settings: AgentSettings,
+        lease: Lease,
+        shutdown: Shutdown,
+        on_poll: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._run, self._settings, self._lease = run, settings, lease
+        self._shutdown, self._on_poll = shutdown, on_poll
+        self._zero_time = time.monotonic() - lease.progress.seconds
+        self.training = Training(run, settings, lease.number, shutdown)
+        self._intake, self._effort = self.training.intake, self.training.effort
+        self._pace = Pace(settings)
+        self._retention = Retention(run, settings.store, self.training.replay, self._intake)
+        self._evaluations = EvaluationPlan(run, settings.eval, lease.progress)
+        self._reporter = Reporter(run, lease.number)
+        self._version = lease.progress.weights_version
+        newest = max([self._version, *snapshots.stored_versions(run)])
+        # A frozen learner that wakes may write one more snapshot before it sees that it was replaced.
+        self._next_version = newest + (2 if lease.number > 1 else 1)
+        self._snapshot_updates: int | None = None
+        self._polled_at = -math.inf
+        self._stop_request: str | None = None
+
+    def run(self) -> Ending:
+        try:
+            if self._shutdown.requested:  # The replay may be half restored, and must not be saved.
+                ending = Ending("interrupted", str(self._shutdown.reason))
+                self._lease.publish(
+                    self._lease.progress.model_copy(update={"state": ending.state, "reason": ending.reason})
+                )
+                return ending
+            if self._effort.updates:
+                self._snapshot()
+            while (ending := self.step()) is None:
+                pass
+            self._finish(ending)
+            return ending
+        except NotFiniteError as error:
+            with contextlib.suppress(OSError):
+                self._run.request_stop(str(error))
+            raise
+        finally:
+            self.close()
+
+    def step(self) -> Ending | None:
+        """Make one update, or wait a moment for data. Returns why the run ends, if it does."""
+        if time.monotonic() - self._polled_at >= self._settings.store.poll_seconds:
+            self._poll()
+        if ending := self._ending():
+            return ending
+        if self._can_update():
+            self._update()
+        elif self._intake.caught_up:
+            with self._reporter.timing("wait_share"):
+                self._shutdown.sleep(self._polled_at + self._settings.store.poll_seconds - time.monotonic())
+        return None
+
+    def close(self) -> None:
+        self.training.loader.close()
+        self._reporter.close()
+
+    @property
+    def _seconds(self) -> float:
+        return time.monotonic() - self._zero_time
+
+    def _can_update(self) -> bool:
+        env_steps = self._intake.ledger.env_steps
+        return self._pace.may_update(env_steps, self._effort.samples) and self.training.replay.has_windows
+
+    def _ending(self) -> Ending | None:
+        stop, latest = self._settings.stop, self._evaluations.latest
+        if self._shutdown.requested:
+            return Ending("interrupted", str(self._shutdown.reason))
+        if self._stop_request is not None:
+            return Ending("finished", self._stop_request)
+        if stop.score is not None and latest and latest.mean >= stop.score:
+            return Ending("finished", f"an evaluation mean of {latest.mean:g} reached stop.score")
+        reached = {
+            "updates": self._effort.updates >= (stop.updates or math.inf),
+            "minutes": self._seconds >= 60 * (stop.minutes or math.inf),
+            # The updates that those steps have paid for are made first.
+            "env_steps": self._intake.ledger.env_steps >= (stop.env_steps or math.inf)
+            and not self._can_update(),
+        }
+        return next(
+            (Ending("finished", f"reached stop.{key}", True) for key in reached if reached[key]), None
+        )
+
+    def _poll(self) -> None:
+        self._lease.check()
+        self._on_poll()
+        self._stop_request = self._run.stop_reason()
+        with self._reporter.timing("sample_share"):
+            self._intake.poll(self._version)
+        self._retention.limit_replay()
+        checkpoints = self.training.checkpoints
+        if checkpoints.due or self._retention.wants_checkpoint(checkpoints.bytes_at_last):
+            self._write(self.training.save)
+        if self._retention.over_budget():
+            self._write(lambda: self._retention.delete_oldest(checkpoints.needed_from()))
+        self._collect_evaluation()
+        self._evaluations.request_if_due(self._version)
+        if self._can_update():
+            self._publish("learning")
+        elif self._intake.ledger.env_steps < self._settings.replay.min_steps:
+            self._publish("waiting", f"the replay needs {self._settings.replay.min_steps:,} steps")
+        else:
+            self._publish(
+                "waiting",
+                "ahead of the players" if self.training.replay.has_windows else "no whole window yet",
+            )
+        self._polled_at = time.monotonic()
+
+    def _update(self) -> None:
+        settings = self._settings.learner
+        diagnose = self._effort.updates % settings.log_updates == 0
+        if (outcome := self.training.update(self._reporter, diagnose)) is None:
+            return
+        self._reporter.note_loss(outcome.loss)
+        if diagnose:
+            self._report(outcome)
+        if self._effort.updates % settings.snapshot_updates == 0:
+            self._snapshot()
+
+    def _report(self, outcome: Outcome) -> None:
+        ledger = self._intake.ledger
+        averaged = {
+            "score": ledger.recent_scores,
+            "greedy_score": ledger.recent_greedy_scores,
+            "weight_lag": list(self._intake.lags),
+        }
+        values = {
+            "seconds": self._seconds,
+            "episodes": ledger.episodes,
+            "replay_steps": self.training.replay.rows,
+            "samples_per_step": self._effort.samples
+            / max(1, ledger.env_steps - self._settings.replay.min_steps),
+            "importance_exponent": self.training.importance_exponent,
+            **{name: statistics.fmean(recent) for name, recent in averaged.items() if recent},
+            **outcome.metrics,
+        }
+        self._reporter.report(ledger.env_steps, self._effort.updates, values)
+        if self._run.spaces.png:
+            self._reporter.report_frame(ledger.env_steps, outcome.observations[-1, 0].cpu().numpy())
+
+    def _snapshot(self) -> None:
+        if self._snapshot_updates == self._effort.updates:
+            return
+        snapshot = self.training.snapshot(self._next_version, self._lease.number)
+        self._write(lambda: snapshots.write_snapshot(self._run, snapshot))
+        self._version, self._snapshot_updates = snapshot.version, snapshot.updates
+        self._next_version += 1
+        pinned = {self._lease.progress.weights_version, *self._evaluations.pinned_versions}
+        self._lease.publish(self._lease.progress.model_copy(update={"weights_version": self._version}))
+        snapshots.prune_snapshots(self._run, self._settings.store.keep_snapshots, pinned)
+
+    def _collect_evaluation(self) -> None:
+        before = self._evaluations.kept
+        if evaluation := self._evaluations.collect():
+            log.info(
+                "evaluation at %s steps: mean %g over %d games",
+                *(f"{evaluation.env_steps:,}", round(evaluation.mean, 2), len(evaluation.scores)),
+            )
+            self._reporter.report_evaluation(evaluation, self._seconds)
+            for earlier in before:
+                if earlier not in self._evaluations.kept:
+                    self._retention.drop_superseded(earlier)
+
+    def _finish(self, ending: Ending) -> None:
+        self._write(self.training.save)
+        if self._effort.updates:
+            self._snapshot()
+        if ending.state == "finished":
+            self._write(lambda: self._run.request_stop(ending.reason))
+        if ending.evaluate and self._settings.eval.at_end:
+            self._evaluate_last_weights(ending)
+        self._evaluations.requested = None
+        self._publish(ending.state, ending.reason)
+
+    def _evaluate_last_weights(self, ending: Ending) -> None:
+        """Otherwise "the best weights" could be early ones, only because no later ones were tried."""
+        latest = self._evaluations.latest
+        if latest and latest.updates == self._effort.updates:
+            return
+        while not self._shutdown.requested and self._run.stop_reason() == ending.reason:
+            self._lease.check()
+            self._on_poll()
+            self._collect_evaluation()
+            if self._evaluations.requested is None:
+                self._evaluations.request(self._version)
+            if self._evaluations.requested is None:
+                return
+            self._publish("waiting", "evaluating the last weights")
+            self._shutdown.sleep(self._settings.store.poll_seconds)
+
+    def _write(self, write: Callable[[], None]) -> None:
+        def as_lease_holder() -> None:
+            self._lease.check()
+            write()
+
+        persist(as_lease_holder, self._shutdown, lambda reason: self._publish("waiting", reason))
+
+    def _publish(self, state: LearnerState, reason: str = "") -> None:
+        ledger, discovery = self._intake.ledger, self._intake.discovery
+        live = len(discovery.players("live"))
+        can_sample = self.training.replay.has_windows
+        progress = Progress(
+            state=state,
+            reason=reason,
+            env_steps=ledger.env_steps,
+            episodes=ledger.episodes,
+            updates=self._effort.updates,
+            seconds=int(self._seconds),  # Whole seconds, so that an idle learner rarely writes.
+            weights_version=self._version,
+            allowance=self._pace.allowance(ledger.env_steps, self._effort.samples, live, can_sample),
+            cursors=discovery.cursors,
+            live_players=live,
+            lost_players=discovery.players("lost"),
+            evaluate_version=self._evaluations.requested,
+            latest_evaluation=self._evaluations.latest,
+            best_evaluation=self._evaluations.best,
+            metrics=self._reporter.latest or self._lease.progress.metrics,
+        )
+        self._lease.publish(progress)

@@ -1,0 +1,29 @@
+"""The learner's side of the limiter, which makes a run learn alike with 2 players and with 200."""
+
+from rbi.config.settings import Settings
+
+SLACK_SHARDS = 2
+"""How many shards each live player may be ahead of the learner."""
+
+
+class Pace:
+    """Steps count from the end of the warm-up. A sample is one learning step of one window."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._ratio = settings.replay.samples_per_step
+        self._warm_up = settings.replay.min_steps
+        self._shard_steps = settings.player.shard_steps
+        self._step_limit = settings.stop.env_steps or float("inf")
+
+    def may_update(self, env_steps: int, samples: int) -> bool:
+        if self._ratio is None:
+            return self._warm_up <= env_steps < self._step_limit
+        return samples <= self._ratio * (min(env_steps, self._step_limit) - self._warm_up)
+
+    def allowance(self, env_steps: int, samples: int, live_players: int, can_sample: bool) -> int | None:
+        """The published steps, in all, at which players pause."""
+        if self._ratio is None:
+            return None
+        paid_for = self._warm_up + samples / self._ratio
+        base = paid_for if can_sample else max(paid_for, env_steps)
+        return int(min(base + SLACK_SHARDS * self._shard_steps * max(1, live_players), self._step_limit))

@@ -1,0 +1,93 @@
+"""Keeps the shards within `store.disk_budget_gb`. With no budget, nothing is deleted."""
+
+import logging
+import shutil
+
+from rbi.config.settings import StoreSettings
+from rbi.errors import DamagedFileError
+from rbi.learner.intake import Intake
+from rbi.learner.ledger import BestEpisode
+from rbi.replay.replay import Replay
+from rbi.store import files
+from rbi.store.evaluations import Evaluation
+from rbi.store.run import Run
+from rbi.store.shard import extract_episode
+from rbi.store.shard_file import encode_shard, read_shard
+from rbi.store.trajectories import ShardId, delete_shards, deleted_below
+
+log = logging.getLogger(__name__)
+
+# A kept checkpoint needs its replay and every newer shard. These shares keep all that within the budget.
+_REPLAY_SHARE = 0.5
+_CHECKPOINTS_SHARE = 0.4
+
+
+class Retention:
+    def __init__(self, run: Run, settings: StoreSettings, replay: Replay, intake: Intake) -> None:
+        self._run, self._settings, self._replay, self._intake = run, settings, replay, intake
+        self._budget = (settings.disk_budget_gb or float("inf")) * 1e9
+        self._warned = False
+
+    def limit_replay(self) -> None:
+        ledger = self._intake.ledger
+        while (
+            len(self._replay.residents) > 1
+            and ledger.total_bytes - self._intake.replay_place > _REPLAY_SHARE * self._budget
+        ):
+            if not self._warned:
+                log.warning("store.disk_budget_gb limits the replay to about %d steps", self._replay.rows)
+                self._warned = True
+            self._replay.evict_oldest()
+
+    def wants_checkpoint(self, bytes_at_last: int) -> bool:
+        new_bytes = self._intake.ledger.total_bytes - bytes_at_last
+        return new_bytes > _CHECKPOINTS_SHARE * self._budget / self._settings.keep_checkpoints
+
+    def over_budget(self) -> bool:
+        return self._intake.ledger.total_bytes - self._intake.ledger.deleted_bytes > self._budget
+
+    def delete_oldest(self, needed_from: int) -> None:
+        """Delete down to the budget, but no shard whose place in the ledger is `needed_from` or later."""
+        ledger = self._intake.ledger
+        doomed, freed = [], ledger.deleted_bytes
+        for entry in ledger.entries:
+            if ledger.total_bytes - freed <= self._budget or freed >= needed_from:
+                break
+            doomed.append(entry.id)
+            freed += entry.bytes
+        if not doomed:
+            return
+        self._copy_best_episodes(set(doomed))
+        delete_shards(self._run, doomed)
+        self._intake.deleted_below = deleted_below(self._run)
+        ledger.deleted_bytes = freed
+        for _ in doomed:
+            ledger.entries.popleft()
+
+    def drop_superseded(self, evaluation: Evaluation) -> None:
+        """Under a budget, only the best and the latest evaluation keep their episodes."""
+        if self._settings.disk_budget_gb is not None and evaluation.folder is not None:
+            shutil.rmtree(self._run.evaluation / str(evaluation.folder), ignore_errors=True)
+
+    def _copy_best_episodes(self, doomed: set[ShardId]) -> None:
+        best = self._intake.ledger.best
+        for episode in best:
+            if ShardId(episode.player, episode.first_shard) in doomed:
+                self._copy_out(episode)
+        for outscored in set(files.numbers_in(self._run.kept, ".npz")) - {
+            episode.episode for episode in best
+        }:
+            (self._run.kept / f"{outscored}.npz").unlink(missing_ok=True)
+
+    def _copy_out(self, episode: BestEpisode) -> None:
+        path = self._run.kept / f"{episode.episode}.npz"
+        if path.exists():
+            return
+        numbers = range(episode.first_shard, episode.last_shard + 1)
+        try:
+            shards = [read_shard(ShardId(episode.player, n).path(self._run.trajectories)) for n in numbers]
+        except (DamagedFileError, FileNotFoundError) as error:
+            log.warning("episode %d cannot be kept: %s", episode.episode, error)
+            return
+        self._run.kept.mkdir(exist_ok=True)
+        files.publish(path, encode_shard(extract_episode(shards, episode.episode)))

@@ -1,0 +1,39 @@
+"""Names a process, so that others on its host can tell at once that it has died."""
+
+import os
+import socket
+from pathlib import Path
+
+import psutil
+from pydantic import BaseModel
+
+
+class ProcessIdentity(BaseModel):
+    host: str
+    pid: int
+    pid_space: str
+    """Processes with equal values see the same process ids. A host name alone does not prove it."""
+
+    @classmethod
+    def current(cls) -> "ProcessIdentity":
+        return cls(host=socket.gethostname(), pid=os.getpid(), pid_space=_pid_space())
+
+    def known_dead(self) -> bool:
+        """False means alive, or on another host."""
+        if (self.host, self.pid_space) != (socket.gethostname(), _pid_space()):
+            return False
+        try:
+            return psutil.Process(self.pid).status() == psutil.STATUS_ZOMBIE
+        except psutil.Error as error:
+            return isinstance(error, psutil.NoSuchProcess)
+
+    def __str__(self) -> str:
+        return f"process {self.pid} on {self.host}"
+
+
+def _pid_space() -> str:
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{boot}/{os.stat('/proc/self/ns/pid').st_ino}"
+    except OSError:
+        return str(psutil.boot_time())

@@ -1,0 +1,37 @@
+"""Turns signals into a flag that the loops read at a safe point."""
+
+import signal
+import time
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_NAP_SECONDS = 0.05
+
+
+class Shutdown:
+    # A plain flag: a signal handler that set a threading.Event could deadlock on the event's lock.
+    def __init__(self) -> None:
+        self.reason: str | None = None
+        self.requests = 0
+
+    @classmethod
+    def on_signals(cls) -> "Shutdown":
+        shutdown = cls()
+        for number in STOP_SIGNALS:
+            if number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN:
+                continue  # Under nohup.
+            signal.signal(number, lambda number, _: shutdown.request(signal.Signals(number).name))
+        return shutdown
+
+    @property
+    def requested(self) -> bool:
+        return self.reason is not None
+
+    def request(self, reason: str) -> None:
+        self.reason = self.reason or reason
+        self.requests += 1
+
+    def sleep(self, seconds: float) -> None:
+        """Sleep, but wake early on a request."""
+        end = time.monotonic() + seconds
+        while not self.requested and (left := end - time.monotonic()) > 0:
+            time.sleep(min(left, _NAP_SECONDS))

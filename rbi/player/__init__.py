@@ -1,0 +1,1 @@
+"""Plays episodes and publishes them: for training, and for evaluation."""

@@ -1,0 +1,34 @@
+"""A player's side of the samples-per-step limiter."""
+
+from collections import deque
+
+from rbi.config.settings import Settings
+from rbi.store.progress import Progress
+
+
+class Allowance:
+    """Each player may use an equal share of the steps that the learner has allowed and not yet seen."""
+
+    def __init__(self, settings: Settings, player: int, players: int) -> None:
+        self._settings, self._player, self._players = settings, player, players
+        self._unseen: deque[tuple[int, int]] = deque()  # (shard number, steps)
+
+    def note_published(self, number: int, steps: int) -> None:
+        self._unseen.append((number, steps))
+
+    def unseen_steps(self, progress: Progress) -> int:
+        """Steps that this player has published and `progress` does not count."""
+        while self._unseen and self._unseen[0][0] < progress.cursors.get(self._player, 0):
+            self._unseen.popleft()
+        return sum(steps for _, steps in self._unseen)
+
+    def reason_to_wait(self, progress: Progress) -> str | None:
+        """Ask before each shard."""
+        unseen = self.unseen_steps(progress)
+        if self._settings.replay.samples_per_step is None:
+            return None
+        if progress.allowance is None:
+            share = max(1, self._settings.replay.min_steps / self._players)
+            return None if unseen < share else "waiting for a learner to start"
+        share = (progress.allowance - progress.env_steps) / max(1, progress.live_players)
+        return None if unseen < share else "waiting for the learner to catch up"

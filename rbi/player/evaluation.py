@@ -1,0 +1,145 @@
+"""Plays whole games on one snapshot, with no exploration."""
+
+import itertools
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Callable
+
+import numpy as np
+
+from rbi.agents.interface import Seat, Standing, build_agent
+from rbi.agents.returns import RETURN_FIELDS, monte_carlo_returns
+from rbi.agents.settings import AgentSettings
+from rbi.agents.state import choose_device, import_state
+from rbi.envs.make import make_envs
+from rbi.machine.shutdown import Shutdown
+from rbi.player.rollout import Rollout
+from rbi.store import snapshots
+from rbi.store.counters import Counter
+from rbi.store.evaluations import Evaluation, read_evaluation, write_evaluation
+from rbi.store.patience import persist
+from rbi.store.progress import read_lease
+from rbi.store.run import Run
+from rbi.store.shard import Piece, Shard
+from rbi.store.trajectories import ShardWriter
+
+log = logging.getLogger(__name__)
+
+EVALUATION_STREAM = 2
+_MOST_ENVS = 32
+_SHARD_STEPS = 5000
+
+
+class Evaluator:
+    def __init__(
+        self, run: Run, settings: AgentSettings, episodes: int, store: bool, shutdown: Shutdown
+    ) -> None:
+        self._run, self._settings, self._shutdown = run, settings, shutdown
+        self._episodes, self._store = episodes, store
+        self._agent = build_agent(settings, run.spaces, choose_device(settings.player.device))
+        self._env_count = min(episodes, _MOST_ENVS)
+        self._envs = make_envs(settings.env, self._env_count, training=False)
+        self._numbers = Counter(run.counters, "episode").take if store else itertools.count().__next__
+
+    def evaluate(
+        self,
+        snapshot: snapshots.Snapshot,
+        rng: np.random.Generator,
+        on_progress: Callable[[int, int], None] = lambda episodes, steps: None,
+    ) -> Evaluation | None:
+        """Every episode that starts is played to its end, so short ones are not favoured. None if interrupted."""
+        began = time.process_time()
+        import_state(self._agent.networks, snapshot.weights)
+        numbers = (persist(self._numbers, self._shutdown) for _ in range(self._episodes))
+        seat = Seat(0, 1, self._env_count, rng, evaluation=True)
+        rollout = Rollout(self._agent, self._envs, seat, lambda: next(numbers, None))
+        rollout.weights_version, rollout.standing = (
+            snapshot.version,
+            Standing(snapshot.updates, snapshot.env_steps),
+        )
+        writer = (
+            persist(lambda: ShardWriter(self._run, self._run.evaluation), self._shutdown)
+            if self._store
+            else None
+        )
+        tally = _Tally(self._settings)
+        while not rollout.idle:
+            rollout.step()
+            if self._shutdown.requested:
+                rollout.abandon()
+            if rollout.idle or rollout.recorder.steps >= _SHARD_STEPS:
+                self._take_shard(rollout, tally, writer)
+                on_progress(len(tally.finished), tally.steps)
+        if len(tally.finished) < self._episodes:
+            return None
+        finished = sorted(tally.finished, key=lambda piece: piece.episode)
+        scores = np.array([piece.score for piece in finished])
+        return Evaluation(
+            weights_version=snapshot.version,
+            updates=snapshot.updates,
+            env_steps=snapshot.env_steps,
+            sticky_actions=self._settings.env.sticky_actions,
+            mean=scores.mean(),
+            std=scores.std(),
+            min=scores.min(),
+            max=scores.max(),
+            mean_length=tally.steps / len(finished),
+            scores=scores.tolist(),
+            diagnostics={name: total / tally.steps for name, total in tally.sums.items()},
+            cpu_seconds=time.process_time() - began,
+            folder=writer.player if writer else None,
+        )
+
+    def follow(self) -> None:
+        """Evaluate each snapshot that the learner asks for, until the run has ended."""
+        run = self._run
+        while not self._shutdown.requested:
+            record = read_lease(run)
+            if run.stop_reason() is not None and (
+                record is None or record.released or record.holder.known_dead()
+            ):
+                return
+            wanted = record.progress.evaluate_version if record else None
+            if wanted is not None and read_evaluation(run, wanted) is None:
+                self._answer(wanted)
+            self._shutdown.sleep(self._settings.store.poll_seconds)
+
+    def _answer(self, wanted: int) -> None:
+        snapshot = snapshots.first_readable(
+            self._run, [wanted, *reversed(snapshots.stored_versions(self._run))]
+        )
+        rng = np.random.default_rng([self._settings.seed, EVALUATION_STREAM, wanted])
+        if snapshot and (evaluation := self.evaluate(snapshot, rng)):
+            persist(lambda: write_evaluation(self._run, wanted, evaluation), self._shutdown)
+
+    def _take_shard(self, rollout: Rollout, tally: "_Tally", writer: ShardWriter | None) -> None:
+        shard = rollout.recorder.take_shard()
+        tally.add(shard)
+        if writer:
+            persist(lambda: writer.publish(shard), self._shutdown)
+            writer.announce()
+
+
+class _Tally:
+    """Finished games, and how the values that the agent predicted compare with the returns that followed."""
+
+    def __init__(self, settings: AgentSettings) -> None:
+        self.finished: list[Piece] = []
+        self.steps = 0
+        self.sums: dict[str, float] = defaultdict(float)
+        self._settings = settings
+        self._parts: dict[int, list[dict[str, np.ndarray]]] = defaultdict(list)
+
+    def add(self, shard: Shard) -> None:
+        self.steps += shard.meta.steps
+        for piece, rows in shard.meta.spans():
+            acted = slice(rows.start, rows.start + piece.steps)
+            self._parts[piece.episode].append({name: shard.fields[name][acted] for name in RETURN_FIELDS})
+            if "q" in shard.fields:
+                self.sums["q"] += float(shard.fields["q"][acted].sum())
+            if piece.finished:
+                self.finished.append(piece)
+                parts = self._parts.pop(piece.episode)
+                fields = {name: np.concatenate([part[name] for part in parts]) for name in RETURN_FIELDS}
+                self.sums["mc_return"] += float(monte_carlo_returns(fields, self._settings).sum())

@@ -1,0 +1,1 @@
+"""The replay in the learner's memory: stored rows, windows, priorities, and the DataLoader over them."""

@@ -1,0 +1,101 @@
+"""Copies windows out of the storage into a batch. DataLoader workers run this."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+
+from rbi.agents.interface import Batch, Trace
+from rbi.replay.arena import shared_array
+from rbi.replay.layout import Layout
+from rbi.replay.storage import Storage
+from rbi.store import filmstrip
+
+Buffers = dict[str, np.ndarray]
+
+
+class UndecodableRowError(Exception):
+    def __init__(self, row: int) -> None:
+        self.row = row
+
+
+def allocate_buffers(layout: Layout, windows: int) -> Buffers:
+    """Buffers are reused, because faulting in fresh pages costs as much as decoding into them."""
+    steps = (layout.window.rows, windows)
+    frames = (layout.frame_stack - 1 + layout.window.rows, windows)
+    shapes = {
+        "observations": ((*frames, *layout.observation.shape), layout.observation.dtype),
+        "acted": (steps, "bool"),
+        "previous_action": (steps, "int64"),
+        "previous_reward": (steps, "float32"),
+        "returns": (steps, "float32"),
+        "memory": ((windows, layout.memory_size), "float32"),
+    }
+    shapes |= {f"fields.{name}": ((*steps, *shape), dtype) for name, (shape, dtype) in layout.fields.items()}
+    return {name: shared_array(shape, dtype) for name, (shape, dtype) in shapes.items()}
+
+
+def fill(storage: Storage, rows: np.ndarray, out: Buffers) -> None:
+    """Assemble the windows whose ids `Storage.window_rows` gave."""
+    layout, columns = storage.layout, storage.columns
+    places = rows % storage.size
+    now, before = places[layout.history :], places[layout.history - 1 : -1]
+    for name in layout.fields:
+        out[f"fields.{name}"][:] = columns[name][now]
+    out["acted"][:] = _acted(now)
+    out["previous_action"][:] = np.where(now == before, -1, columns["action"][before])
+    out["previous_reward"][:] = np.where(now == before, 0, columns["reward"][before])
+    out["returns"][:] = columns["return"][now]
+    if layout.memory_size:
+        for window, offset in enumerate(columns["memory_at"][now[0]].tolist()):
+            stored = offset >= 0 and np.frombuffer(
+                storage.arena.bytes, np.float16, layout.memory_size, offset
+            )
+            out["memory"][window] = stored
+    seen = slice(layout.history - layout.frame_stack + 1, None)
+    if layout.png:
+        _decode_frames(storage, rows[seen], out["observations"])
+    else:
+        out["observations"][:] = columns["observation"][places[seen]]
+
+
+def to_batch(buffers: Mapping[str, np.ndarray], weights: np.ndarray, device: torch.device) -> Batch:
+    tensors = {name: torch.from_numpy(array).to(device) for name, array in buffers.items()}
+    fields = {
+        name.removeprefix("fields."): tensors.pop(name) for name in buffers if name.startswith("fields.")
+    }
+    return Batch(fields=fields, weights=torch.from_numpy(weights).to(device), **tensors)
+
+
+def trace_of(storage: Storage, rows: np.ndarray) -> Trace:
+    now = rows[storage.layout.history :] % storage.size
+    fields = {name: torch.from_numpy(storage.columns[name][now]) for name in storage.layout.fields}
+    return Trace(fields, torch.from_numpy(_acted(now)))
+
+
+def _acted(rows: np.ndarray) -> np.ndarray:
+    acted = np.zeros(rows.shape, bool)
+    acted[:-1] = rows[1:] != rows[:-1]
+    return acted
+
+
+def _decode_frames(storage: Storage, rows: np.ndarray, out: np.ndarray) -> None:
+    """Inflate each strip once, and copy each run of consecutive frames in one go."""
+    by_window = rows.T  # [B, F]
+    strips, frames = storage.get("strip_at", by_window), storage.get("strip_frame", by_window)
+    begins = np.ones(by_window.shape, bool)
+    begins[:, 1:] = (strips[:, 1:] != strips[:, :-1]) | (frames[:, 1:] != frames[:, :-1] + 1)
+    windows, times = begins.nonzero()
+    lengths = np.diff(np.flatnonzero(begins), append=begins.size)
+    first_rows = by_window[begins]
+    sizes = storage.get("strip_bytes", first_rows)
+    runs = np.stack([strips[begins], sizes, frames[begins], lengths, windows, times, first_rows], axis=1)
+
+    shape, decoded_at, decoded = storage.layout.observation.shape, -1, out
+    for at, size, frame, length, window, time, row in runs[np.argsort(runs[:, 0])].tolist():
+        try:
+            if at != decoded_at:
+                decoded_at, decoded = at, filmstrip.decode(storage.arena.bytes[at : at + size], shape)
+            out[time : time + length, window] = decoded[frame : frame + length]
+        except ValueError:
+            raise UndecodableRowError(row) from None

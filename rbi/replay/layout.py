@@ -1,0 +1,59 @@
+"""The columns of a row, which follow from the environment and the agent."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rbi.agents.interface import Agent
+from rbi.store.shard import STEP_FIELDS, Shard
+
+
+class Column(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: str
+
+
+class UnfitShardError(ValueError):
+    """A whole shard, but not one that this run's players could have written."""
+
+
+class Layout:
+    def __init__(self, agent: Agent) -> None:
+        spaces, settings = agent.spaces, agent.settings
+        self.window = agent.window
+        self.frame_stack = spaces.frame_stack
+        self.history = max(1, spaces.frame_stack - 1)
+        """Rows before a window that it reads: for its first stack, and for the previous action."""
+        self.reach = self.history + self.window.burn_in
+        """Rows before its first learning step that a window touches."""
+        self.memory_size = agent.memory_size
+        self.observation = Column(spaces.observation_shape, spaces.observation_dtype)
+        self.png = spaces.png
+        self.actions = spaces.action_size
+        self.fields = {
+            "action": Column((), "int16" if spaces.action_size <= 2**15 else "int32"),
+            **{name: Column((), dtype) for name, dtype in STEP_FIELDS.items()},
+            **{name: Column(shape, "float32") for name, shape in agent.recorded.items()},
+        }
+        self.stored = self.fields if spaces.png else {**self.fields, "observation": self.observation}
+        self.strip_frames = settings.store.strip_frames
+        # A shard overshoots by less than one step of each environment, and every step may end an episode.
+        self.most_shard_rows = 2 * (settings.player.shard_steps + settings.player.envs)
+
+    def check(self, shard: Shard) -> None:
+        for name, column in self.stored.items():
+            array = shard.fields.get(name)
+            if array is None or (array.shape[1:], array.dtype) != column:
+                raise UnfitShardError(
+                    f"it has no {column.dtype} field '{name}' of shape {list(column.shape)}"
+                )
+            if array.dtype.kind == "f" and not np.isfinite(array).all():
+                raise UnfitShardError(f"its field '{name}' is not finite")
+        if not 0 <= shard.fields["action"].min() <= shard.fields["action"].max() < self.actions:
+            raise UnfitShardError("it has an action that the environment lacks")
+        if shard.meta.frame_shape != (self.observation.shape if self.png else None):
+            raise UnfitShardError(f"its frames have the shape {shard.meta.frame_shape}")
+        if (shard.memory.shape[1], shard.memory.dtype) != (self.memory_size, np.float16):
+            raise UnfitShardError("its recurrent states have another size")
+        if shard.meta.rows > self.most_shard_rows:
+            raise UnfitShardError("it has more rows than player.shard_steps allows")

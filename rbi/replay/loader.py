@@ -1,0 +1,156 @@
+"""A DataLoader over the replay.
+
+The sum tree stays in the learner's process, which hands row ids to the workers. They decode into shared
+buffers and send back a few numbers, so batches never pass through /dev/shm.
+"""
+
+import itertools
+import logging
+import multiprocessing
+import signal
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterator
+from multiprocessing.process import BaseProcess
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from rbi.agents.interface import Batch
+from rbi.machine.shutdown import STOP_SIGNALS
+from rbi.replay import assembly
+from rbi.replay.replay import Draw, Replay
+from rbi.replay.storage import Storage
+from rbi.store.trajectories import ShardId
+
+log = logging.getLogger(__name__)
+
+_PREFETCH = 2
+_MOST_RESTARTS_IN_A_ROW = 3
+
+
+class _Order(NamedTuple):
+    slot: int
+    starts: np.ndarray
+
+
+class _Receipt(NamedTuple):
+    slot: int
+    oldest_row: int
+    undecodable_row: int | None
+
+
+class _Windows(Dataset):
+    def __init__(self, storage: Storage, slots: list[assembly.Buffers]) -> None:
+        self._storage, self._slots = storage, slots
+
+    def __getitem__(self, order: _Order | None) -> _Receipt | None:
+        if order is None:
+            return None
+        rows = self._storage.window_rows(order.starts)
+        try:
+            assembly.fill(self._storage, rows, self._slots[order.slot])
+        except assembly.UndecodableRowError as error:
+            return _Receipt(order.slot, int(rows.min()), error.row)
+        return _Receipt(order.slot, int(rows.min()), None)
+
+
+class Loader:
+    def __init__(
+        self,
+        replay: Replay,
+        batch_size: int,
+        workers: int,
+        rng: np.random.Generator,
+        device: torch.device,
+        on_damage: Callable[[ShardId], None],
+    ) -> None:
+        self._replay, self._batch_size, self._rng = replay, batch_size, rng
+        self._worker_count, self._device, self._on_damage = workers, device, on_damage
+        # One more than can be on order, for the batch that the learner holds.
+        slots = range(workers * _PREFETCH + 1)
+        self._slots = [assembly.allocate_buffers(replay.storage.layout, batch_size) for _ in slots]
+        self._draws: deque[Draw] = deque()
+        self._receipts: Iterator[_Receipt | None] | None = None
+        self._restarts = 0
+        self.workers: list[BaseProcess] = []
+
+    def next(self, importance_exponent: float) -> tuple[Draw, Batch] | None:
+        """The next batch, valid until the next call. None if this try gave none."""
+        receipt = self._receive()
+        if receipt is None:
+            return None
+        draw = self._draws.popleft()
+        if receipt.oldest_row < self._replay.storage.overwritten_below:
+            return None  # New shards landed on these rows while a worker was reading them.
+        if receipt.undecodable_row is not None:
+            if shard := self._replay.discard(receipt.undecodable_row):
+                self._on_damage(shard)
+            return None
+        weights = draw.importance_weights(importance_exponent)
+        return draw, assembly.to_batch(self._slots[receipt.slot], weights, self._device)
+
+    def close(self) -> None:
+        # Killed, because one that died may have left the others waiting on a queue's lock.
+        for worker in self.workers:
+            worker.kill()
+            worker.join()
+        self.workers, self._receipts = [], None
+        self._draws.clear()
+
+    def _receive(self) -> _Receipt | None:
+        try:
+            if self._receipts is None:
+                self._receipts = self._start()
+            receipt = next(self._receipts)
+        except (RuntimeError, OSError) as error:
+            if not self._worker_count:
+                raise
+            self.close()
+            self._restarts += 1
+            if self._restarts > _MOST_RESTARTS_IN_A_ROW:
+                self._worker_count = 0
+            action = "restarting them" if self._worker_count else "going on without them"
+            log.warning("the DataLoader's workers failed (%s); %s", str(error).strip(), action)
+            return None
+        self._restarts = 0
+        return receipt
+
+    def _start(self) -> Iterator[_Receipt | None]:
+        others = multiprocessing.active_children()
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "This DataLoader will create")
+            loader = DataLoader(
+                _Windows(self._replay.storage, self._slots),
+                batch_size=None,
+                sampler=self._orders(),
+                collate_fn=lambda receipt: receipt,
+                num_workers=self._worker_count,
+                worker_init_fn=_leave_signals_to_the_learner,
+                prefetch_factor=_PREFETCH if self._worker_count else None,
+                multiprocessing_context="fork" if self._worker_count else None,
+                generator=torch.Generator(),  # Or it draws from the global one, which checkpoints hold.
+            )
+            try:
+                return iter(loader)
+            finally:
+                self.workers = [child for child in multiprocessing.active_children() if child not in others]
+                if self.workers:
+                    # Torch's handler raises wherever we are when a worker dies, even in mid-checkpoint.
+                    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+
+    def _orders(self) -> Iterator[_Order | None]:
+        for slot in itertools.cycle(range(len(self._slots))):
+            if self._replay.has_windows:
+                self._draws.append(self._replay.draw(self._batch_size, self._rng))
+                yield _Order(slot, self._draws[-1].starts)
+            else:
+                yield None
+
+
+def _leave_signals_to_the_learner(worker: int) -> None:
+    """Slurm and Ctrl-C signal every process of the job."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)

@@ -1,0 +1,135 @@
+"""The replay's rows, in a ring of columns that workers share.
+
+A row's id counts up for ever, and its place in the ring is `id % size`. Each row links to the previous and the
+next row of its episode, or to itself where there is none. So a window is found from the id of its first
+learning step alone, across any number of shards.
+"""
+
+import logging
+import math
+
+import numpy as np
+
+from rbi.errors import RunError
+from rbi.replay.arena import Arena, shared_array
+from rbi.replay.layout import Column, Layout, UnfitShardError
+from rbi.store.shard import Shard
+
+log = logging.getLogger(__name__)
+
+_BOOKKEEPING = {
+    "previous": Column((), "int64"),
+    "next": Column((), "int64"),
+    "step": Column((), "int32"),
+    "return": Column((), "float32"),
+}
+_FRAME_COLUMNS = {
+    "strip_at": Column((), "int64"),
+    "strip_bytes": Column((), "int32"),
+    "strip_frame": Column((), "int16"),
+}
+_MEMORY_COLUMNS = {"memory_at": Column((), "int64")}
+_TREE_BYTES_PER_ROW = 9
+_PNG_OVERHEAD = 1.1
+
+
+class Storage:
+    def __init__(self, layout: Layout, capacity: int, memory_limit: int) -> None:
+        self.layout = layout
+        columns = layout.stored | _BOOKKEEPING
+        columns |= (_FRAME_COLUMNS if layout.png else {}) | (_MEMORY_COLUMNS if layout.memory_size else {})
+        row_bytes = _TREE_BYTES_PER_ROW + sum(_bytes_of(column) for column in columns.values())
+        # Compressed frames have no fixed size. They get what the columns leave, which is half or more.
+        column_limit = memory_limit // (2 if layout.png or layout.memory_size else 1)
+        # Evicted rows stay readable for a while, because a worker may be reading them.
+        spare = max(capacity // 16, 3 * layout.most_shard_rows)
+        self.size = min(capacity + spare, column_limit // row_bytes)
+        self.capacity = min(capacity, max(self.size - spare, self.size * 3 // 4))
+        if self.size < 4 * layout.most_shard_rows and self.capacity < capacity:
+            raise RunError(f"{memory_limit >> 20} MB of memory is too little for the replay.")
+        if self.capacity < capacity:
+            log.warning("memory limits the replay to %d of its %d steps", self.capacity, capacity)
+        self.columns = {
+            name: shared_array((self.size, *shape), dtype) for name, (shape, dtype) in columns.items()
+        }
+
+        frame_bytes = int(_bytes_of(layout.observation) * _PNG_OVERHEAD + 1024) * layout.png
+        largest_item = max(frame_bytes * layout.strip_frames, 2 * layout.memory_size)
+        # Twice the worst case, since up to half of a block stays empty.
+        most = 2 * self.size * (frame_bytes + 2 * layout.memory_size) + 3 * Arena.block_size_for(largest_item)
+        self.arena = Arena(min(most, memory_limit - self.size * row_bytes), largest_item)
+        self.end = 0
+        """The id of the next row."""
+
+    @property
+    def overwritten_below(self) -> int:
+        return max(self.end - self.size, self.arena.overwritten_below)
+
+    def get(self, column: str, rows: np.ndarray) -> np.ndarray:
+        return self.columns[column][rows % self.size]
+
+    def set(self, column: str, rows: np.ndarray | int, values: np.ndarray | float) -> None:
+        self.columns[column][rows % self.size] = values
+
+    def items_of(self, shard: Shard) -> list[bytes]:
+        """What a shard puts in the arena."""
+        items = [*shard.strips, *(state.tobytes() for state in shard.memory)]
+        too_long = max(shard.strip_lengths(), default=0) > self.layout.strip_frames
+        if too_long or max(map(len, items), default=0) > self.arena.largest_item:
+            raise UnfitShardError("a filmstrip is larger than store.strip_frames allows")
+        return items
+
+    def append(self, shard: Shard, items: list[bytes]) -> np.ndarray:
+        """Copy a shard in, linking the rows within each piece. Returns their ids."""
+        rows = np.arange(self.end, self.end + shard.meta.rows)
+        self.end += len(rows)
+        offsets = self.arena.put(items, self.end, self.end - self.size)
+
+        counts = np.array([piece.rows for piece in shard.meta.pieces])
+        within = _positions_within(counts)
+        values = {name: shard.fields[name] for name in self.layout.stored}
+        values["previous"] = rows - (within > 0)
+        values["next"] = rows + (within < np.repeat(counts, counts) - 1)
+        values["step"] = within + np.repeat([piece.first_step for piece in shard.meta.pieces], counts)
+        values["return"] = np.full(len(rows), np.nan)
+        if self.layout.png:
+            lengths = np.array(shard.strip_lengths())
+            values["strip_at"] = np.repeat(offsets[: len(lengths)], lengths)
+            values["strip_bytes"] = np.repeat([len(strip) for strip in shard.strips], lengths)
+            values["strip_frame"] = _positions_within(lengths)
+        if self.layout.memory_size:
+            values["memory_at"] = np.full(len(rows), -1)
+            values["memory_at"][shard.memory_rows] = offsets[len(shard.strips) :]
+        places = rows % self.size
+        for name, column in values.items():
+            self.columns[name][places] = column
+        return rows
+
+    def link(self, earlier: int, later: int) -> None:
+        self.set("previous", later, earlier)
+        self.set("next", earlier, later)
+
+    def walk(self, starts: np.ndarray, back: int, forward: int) -> np.ndarray:
+        """Return the ids [back + 1 + forward, B] around each start. An episode's edge rows repeat."""
+        rows = np.empty((back + 1 + forward, len(starts)), np.int64)
+        rows[back] = starts
+        previous, following, size = self.columns["previous"], self.columns["next"], self.size
+        for t in range(back, 0, -1):
+            rows[t - 1] = previous[rows[t] % size]
+        for t in range(back, back + forward):
+            rows[t + 1] = following[rows[t] % size]
+        return rows
+
+    def window_rows(self, starts: np.ndarray) -> np.ndarray:
+        """Return the ids [history + T, B] of the windows that learn from `starts` on."""
+        window = self.layout.window
+        return self.walk(starts, self.layout.reach, window.length + window.look_ahead - 1)
+
+
+def _bytes_of(column: Column) -> int:
+    return math.prod(column.shape) * np.dtype(column.dtype).itemsize
+
+
+def _positions_within(counts: np.ndarray) -> np.ndarray:
+    """[2, 3] -> [0, 1, 0, 1, 2]"""
+    return np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)

@@ -1,0 +1,1 @@
+"""The run folder: formats, atomic writes, counters, leases and discovery. See docs/format.md."""

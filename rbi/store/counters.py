@@ -1,0 +1,46 @@
+"""Numbers that no two processes share, whatever the locks do."""
+
+import contextlib
+from pathlib import Path
+
+from filelock import FileLock
+
+from rbi.store import files
+
+BLOCK_SIZE = 1000
+LOCK_SECONDS = 2.0
+
+
+class Counter:
+    """Hands out numbers from blocks.
+
+    The locked counter file only proposes a block: NFS may serve a stale copy of it even under the lock.
+    Whoever creates the block's claim file owns the block.
+    """
+
+    def __init__(self, counters: Path, name: str) -> None:
+        self._folder = counters / name
+        self._next = self._end = 0
+
+    def take(self) -> int:
+        if self._next == self._end:
+            self._next = self._lease_block() * BLOCK_SIZE
+            self._end = self._next + BLOCK_SIZE
+        self._next += 1
+        return self._next - 1
+
+    def _lease_block(self) -> int:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with contextlib.ExitStack() as held:
+            # A lock that is unsupported, or held by a dead node, must cost no more than this wait.
+            with contextlib.suppress(OSError, NotImplementedError):
+                held.enter_context(FileLock(self._folder / "lock", timeout=LOCK_SECONDS))
+            block = self._proposal()
+            while not files.claim(self._folder / f"{block}.claim"):
+                block += 1
+            files.publish(self._folder / "next", str(block + 1).encode())
+        return block
+
+    def _proposal(self) -> int:
+        text = files.read_if_present(self._folder / "next", limit=12) or b""
+        return int(text) if text.isdigit() else 0

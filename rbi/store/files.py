@@ -1,0 +1,110 @@
+"""File operations that are safe on NFS."""
+
+import contextlib
+import errno
+import os
+import secrets
+import time
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from rbi.errors import DamagedFileError
+
+Record = TypeVar("Record", bound=BaseModel)
+
+MAX_RECORD_BYTES = 16 << 20
+_STALE_ATTEMPTS = 5
+_SERVER_TICK_SECONDS = 0.02
+
+
+def publish(path: Path, data: bytes) -> None:
+    """Write a file so that readers see all of it or none of it."""
+    temporary = path.with_name(f"{path.name}.{secrets.token_hex(4)}.tmp")
+    try:
+        with temporary.open("xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            temporary.unlink()
+        raise
+
+
+def announce(folder: Path) -> None:
+    """Touch a folder after a rename. NFS 3 clients miss a second change within one server tick."""
+    time.sleep(_SERVER_TICK_SECONDS)
+    with contextlib.suppress(OSError):
+        os.utime(folder)
+
+
+def refresh(folder: Path) -> None:
+    """Open a folder, which makes NFS drop what it has cached of it, "not found" included."""
+    with contextlib.suppress(OSError):
+        os.close(os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
+
+
+def read_if_present(path: Path, limit: int = -1) -> bytes | None:
+    """Read the newest content of a file, up to `limit` bytes."""
+    for attempt in range(1, _STALE_ATTEMPTS + 1):
+        refresh(path.parent)
+        try:
+            with path.open("rb") as file:
+                size = os.fstat(file.fileno()).st_size
+                return file.read(limit if 0 <= limit < size else -1)
+        except (FileNotFoundError, NotADirectoryError):
+            break
+        except OSError as error:
+            if error.errno != errno.ESTALE or attempt == _STALE_ATTEMPTS:
+                raise
+    return None
+
+
+def claim(path: Path) -> bool:
+    """Create an empty file. Of all who try, on any host, one alone gets True."""
+    try:
+        os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o666))
+    except FileExistsError:
+        return False
+    return True
+
+
+def names_in(folder: Path) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def numbers_in(folder: Path, suffix: str = "") -> list[int]:
+    """The numbers of the entries named `<number><suffix>`, rising."""
+    stems = (name.removesuffix(suffix) for name in names_in(folder) if name.endswith(suffix))
+    return sorted(int(stem) for stem in stems if stem.isascii() and stem.isdigit())
+
+
+def write_record(path: Path, record: BaseModel) -> None:
+    publish(path, record.model_dump_json().encode())
+
+
+def read_record(path: Path, kind: type[Record]) -> Record | None:
+    data = read_if_present(path, MAX_RECORD_BYTES)
+    try:
+        return None if data is None else kind.model_validate_json(data)
+    except ValidationError as error:
+        raise DamagedFileError(path, first_problem(error)) from None
+
+
+def read_status(path: Path, kind: type[Record]) -> Record | None:
+    """Read a file that its writer will replace. A damaged one counts as absent."""
+    try:
+        return read_record(path, kind)
+    except DamagedFileError:
+        return None
+
+
+def first_problem(error: ValidationError) -> str:
+    details = error.errors()[0]
+    return " ".join([*map(str, details["loc"]), details["msg"]])

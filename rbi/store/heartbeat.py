@@ -1,0 +1,51 @@
+"""players/<player>.json: what a player is doing, and why."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from rbi.machine.identity import ProcessIdentity
+from rbi.store import files
+from rbi.store.pulse import Pulse
+from rbi.store.run import Run
+from rbi.store.trajectories import ShardWriter
+
+
+class Heartbeat(BaseModel):
+    player: int
+    index: int
+    process: ProcessIdentity
+    beat: int = 0
+    state: Literal["playing", "paused", "ended"] = "playing"
+    reason: str = ""
+    steps: int = 0
+    shards: int = 0
+    weights_version: int = 0
+
+
+def read_heartbeat(run: Run, player: int) -> Heartbeat | None:
+    return files.read_status(run.players / f"{player}.json", Heartbeat)
+
+
+class HeartbeatWriter:
+    def __init__(self, run: Run, shards: ShardWriter, index: int, lost_seconds: float) -> None:
+        self._path = run.players / f"{shards.player}.json"
+        self._shards = shards
+        self._beats = 0
+        self._heartbeat = Heartbeat(player=shards.player, index=index, process=ProcessIdentity.current())
+        self._pulse = Pulse(self._beat, lost_seconds)
+        self._pulse.beat_soon()
+
+    def update(self, **changes: Any) -> None:
+        """The next beat carries the changes."""
+        self._heartbeat = self._heartbeat.model_copy(update=changes)
+
+    def close(self, reason: str) -> None:
+        self.update(state="ended", reason=reason)
+        self._pulse.close()
+
+    def _beat(self) -> None:
+        self._beats += 1
+        heartbeat = self._heartbeat.model_copy(update={"beat": self._beats})
+        self._shards.announce()
+        files.write_record(self._path, heartbeat)

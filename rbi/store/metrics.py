@@ -1,0 +1,49 @@
+"""metrics/<writer>.jsonl: one JSON object a line, appended by one process."""
+
+import json
+import logging
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from rbi.store.run import Run
+
+log = logging.getLogger(__name__)
+
+
+class MetricsLog:
+    def __init__(self, run: Run, writer: str) -> None:
+        self._path = run.metrics / f"{writer}.jsonl"
+        self._failing = False
+
+    def append(self, records: Iterable[Mapping[str, Any]]) -> None:
+        """A full disk costs these lines, with a warning, but not the run."""
+        text = "".join(json.dumps(_without_nan(record)) + "\n" for record in records)
+        if not text:
+            return
+        try:
+            with self._path.open("a") as file:
+                file.write(
+                    "\n" + text if self._failing else text
+                )  # A failed write may have left half a line.
+            self._failing = False
+        except OSError as error:
+            if not self._failing:
+                log.warning("metrics are dropped until %s can be written: %s", self._path, error.strerror)
+            self._failing = True
+
+
+def read_metrics(run: Run, role: str) -> Iterator[dict[str, Any]]:
+    """Yield the lines of every "learner" or every "player", the oldest writer first."""
+    for path in sorted(run.metrics.glob(f"{role}-*.jsonl"), key=lambda path: (len(path.name), path.name)):
+        for line in path.read_bytes().splitlines():
+            try:
+                yield json.loads(line)
+            except ValueError:
+                continue  # Its writer was killed in mid-line.
+
+
+def _without_nan(record: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: value for key, value in record.items() if not isinstance(value, float) or math.isfinite(value)
+    }

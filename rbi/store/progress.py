@@ -1,0 +1,57 @@
+"""control/learner/<lease>.json: all that the learner tells the others."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from rbi.machine.identity import ProcessIdentity
+from rbi.store import files
+from rbi.store.evaluations import Evaluation
+from rbi.store.run import Run
+
+LearnerState = Literal["starting", "learning", "waiting", "finished", "interrupted", "failed"]
+
+
+class Progress(BaseModel):
+    state: LearnerState = "starting"
+    reason: str = ""
+    env_steps: int = 0
+    episodes: int = 0
+    updates: int = 0
+    seconds: float = 0.0
+    weights_version: int = 0
+    """The newest snapshot. 0 is the network that `seed` gives, which has no file."""
+    allowance: int | None = None
+    """Players pause at this many published steps in all. None until a learner has set it, or with no limit."""
+    cursors: dict[int, int] = {}
+    """For each player, how many of its shards the counts above include."""
+    live_players: int = 0
+    lost_players: list[int] = []
+    evaluate_version: int | None = None
+    latest_evaluation: Evaluation | None = None
+    best_evaluation: Evaluation | None = None
+    metrics: dict[str, float] = {}
+
+
+class LeaseRecord(BaseModel):
+    lease: int
+    holder: ProcessIdentity
+    beat: int = 0
+    released: bool = False
+    inherited_checkpoints: list[str] = []
+    """Those of older leases that existed when this one began. Any other of theirs is void."""
+    progress: Progress = Progress()
+
+
+def read_lease(run: Run) -> LeaseRecord | None:
+    """Read the newest lease's record. What older leases still write is never seen."""
+    folder = run.control / "learner"
+    for lease in reversed(files.numbers_in(folder, ".json")):
+        if record := files.read_status(folder / f"{lease}.json", LeaseRecord):
+            return record
+    return None
+
+
+def read_progress(run: Run) -> Progress:
+    record = read_lease(run)
+    return record.progress if record else Progress()

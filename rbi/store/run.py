@@ -1,0 +1,171 @@
+"""Creates and opens a run folder, and names the places inside it."""
+
+import json
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from rbi.config.settings import Settings
+from rbi.config.spaces import Spaces
+from rbi.errors import DamagedFileError, UsageError
+from rbi.store import files
+
+FORMAT_VERSION = 1
+
+_FOLDERS = (
+    "counters",
+    "control/learner",
+    "players",
+    "trajectories",
+    "evaluation/results",
+    "weights",
+    "checkpoints",
+    "metrics",
+)
+_PACKAGES = ("rbi", "torch", "numpy", "gymnasium", "ale-py")
+
+
+class _Version(BaseModel):
+    format_version: int
+
+
+class Manifest(_Version):
+    config: dict[str, Any]
+    spaces: Spaces
+    packages: dict[str, str]
+
+
+class _StopRequest(BaseModel):
+    reason: str
+
+
+@dataclass
+class Run:
+    path: Path
+    manifest: Manifest
+
+    @staticmethod
+    def exists(path: Path) -> bool:
+        files.refresh(path)
+        return (path / "run.json").is_file()
+
+    @classmethod
+    def create(cls, path: Path, settings: Settings, spaces: Spaces) -> "Run":
+        manifest = Manifest(
+            format_version=FORMAT_VERSION,
+            config=settings.model_dump(mode="json"),
+            spaces=spaces,
+            packages=_package_versions(),
+        )
+        run = cls(path, manifest)
+        if any(not name.startswith("run.json.") for name in files.names_in(path)):
+            raise UsageError(f"{path} is not a run, and is not empty. Choose a new or empty folder.")
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            run._write_manifest()
+        except OSError as error:
+            raise UsageError(f"Cannot create the run folder {path}: {error.strerror}.") from None
+        run.make_folders()
+        return run
+
+    @classmethod
+    def open(cls, path: Path) -> "Run":
+        try:
+            version = files.read_record(path / "run.json", _Version)
+            if version is not None and version.format_version > FORMAT_VERSION:
+                raise UsageError(
+                    f"{path} has format version {version.format_version}, which is newer than "
+                    f"this rbi reads ({FORMAT_VERSION}). Upgrade rbi."
+                )
+            manifest = files.read_record(path / "run.json", Manifest)
+        except DamagedFileError as error:
+            raise UsageError(f"{path} is not a usable run: {error}") from None
+        except OSError as error:
+            raise UsageError(f"Cannot read {path / 'run.json'}: {error.strerror}.") from None
+        if manifest is None:
+            cause = "it has no run.json" if path.exists() else "it does not exist"
+            raise UsageError(f"{path} is not a run: {cause}. `rbi init` or `rbi train` creates one.")
+        return cls(path, manifest)
+
+    def make_folders(self) -> None:
+        """Writers call this first, because copying a run often drops its empty folders."""
+        for folder in _FOLDERS:
+            (self.path / folder).mkdir(parents=True, exist_ok=True)
+
+    def replace_settings(self, settings: Settings) -> None:
+        if (config := settings.model_dump(mode="json")) != self.manifest.config:
+            self.manifest.config = config
+            self._write_manifest()
+
+    def _write_manifest(self) -> None:
+        text = json.dumps(self.manifest.model_dump(mode="json"), indent=2) + "\n"
+        files.publish(self.path / "run.json", text.encode())
+
+    @property
+    def spaces(self) -> Spaces:
+        return self.manifest.spaces
+
+    @property
+    def counters(self) -> Path:
+        return self.path / "counters"
+
+    @property
+    def control(self) -> Path:
+        return self.path / "control"
+
+    @property
+    def players(self) -> Path:
+        return self.path / "players"
+
+    @property
+    def trajectories(self) -> Path:
+        return self.path / "trajectories"
+
+    @property
+    def kept(self) -> Path:
+        return self.path / "kept"
+
+    @property
+    def evaluation(self) -> Path:
+        return self.path / "evaluation"
+
+    @property
+    def weights(self) -> Path:
+        return self.path / "weights"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics"
+
+    def request_stop(self, reason: str) -> None:
+        self.control.mkdir(exist_ok=True)
+        files.write_record(self.control / "stop.json", _StopRequest(reason=reason))
+        files.announce(self.control)
+
+    def stop_reason(self) -> str | None:
+        try:
+            request = files.read_record(self.control / "stop.json", _StopRequest)
+        except DamagedFileError:
+            return "control/stop.json exists"  # `touch` works too.
+        return request.reason if request else None
+
+    def clear_stop(self) -> None:
+        files.refresh(self.control)
+        (self.control / "stop.json").unlink(missing_ok=True)
+
+
+def _package_versions() -> dict[str, str]:
+    versions = {}
+    for name in _PACKAGES:
+        try:
+            versions[name] = metadata.version(name)
+        except metadata.PackageNotFoundError:
+            continue
+    return versions

@@ -1,0 +1,109 @@
+"""A shard in memory: pieces of episodes, one row per observation."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt
+
+from rbi.store import filmstrip
+
+Ending = Literal["terminated", "truncated", "abandoned"]
+
+STEP_FIELDS = {
+    "reward": "float32",
+    "terminated": "bool",
+    "truncated": "bool",
+    "life_lost": "bool",
+    "weights_version": "int32",
+}
+"""What every shard records beside `action` and the observations."""
+
+
+class Piece(BaseModel):
+    """Consecutive rows of one episode. With an ending, the last row is the final observation."""
+
+    episode: NonNegativeInt
+    env: NonNegativeInt
+    seed: int | None
+    first_shard: NonNegativeInt
+    first_step: int = Field(ge=0, lt=2**31)
+    rows: PositiveInt
+    ending: Ending | None
+    score: float
+    """The sum of the episode's raw rewards, up to the end of this piece."""
+    epsilon: float
+    weights_version: int
+
+    @property
+    def steps(self) -> int:
+        return self.rows - (self.ending is not None)
+
+    @property
+    def finished(self) -> bool:
+        """Whether a whole game ends here, whose score counts."""
+        return self.ending in ("terminated", "truncated")
+
+
+class ShardMeta(BaseModel):
+    player: NonNegativeInt
+    number: NonNegativeInt
+    trajectory: NonNegativeInt
+    frame_shape: tuple[PositiveInt, PositiveInt, Literal[1, 3]] | None
+    fields: list[str]
+    pieces: list[Piece] = Field(min_length=1)
+
+    @property
+    def rows(self) -> int:
+        return sum(piece.rows for piece in self.pieces)
+
+    @property
+    def steps(self) -> int:
+        return sum(piece.steps for piece in self.pieces)
+
+    def spans(self) -> Iterator[tuple[Piece, slice]]:
+        """Yield each piece with its rows."""
+        start = 0
+        for piece in self.pieces:
+            yield piece, slice(start, start + piece.rows)
+            start += piece.rows
+
+
+@dataclass
+class Shard:
+    meta: ShardMeta
+    fields: dict[str, np.ndarray]  # Each [rows, ...].
+    strips: list[bytes]  # In row order. None crosses a piece.
+    memory_rows: np.ndarray  # [K], the rows whose recurrent state is stored.
+    memory: np.ndarray  # [K, memory_size] float16, the state before reading that row.
+
+    def strip_lengths(self) -> list[int]:
+        shape = self.meta.frame_shape
+        return [filmstrip.frame_count(strip, shape) for strip in self.strips] if shape else []
+
+    def observations(self) -> np.ndarray:
+        if (shape := self.meta.frame_shape) is None:
+            return self.fields["observation"]
+        return np.concatenate([filmstrip.decode(strip, shape) for strip in self.strips])
+
+
+def extract_episode(shards: Sequence[Shard], episode: int) -> Shard:
+    """Gather one episode's pieces from consecutive shards into a shard of its own."""
+    found = [(shard, *span) for shard in shards for span in shard.meta.spans() if span[0].episode == episode]
+    strips, memory_rows, memory = [], [], []
+    offset = 0
+    for shard, piece, rows in found:
+        strip_ends = np.cumsum(shard.strip_lengths())
+        strips += [
+            png for png, end in zip(shard.strips, strip_ends, strict=True) if rows.start < end <= rows.stop
+        ]
+        inside = (shard.memory_rows >= rows.start) & (shard.memory_rows < rows.stop)
+        memory_rows.append(shard.memory_rows[inside] - rows.start + offset)
+        memory.append(shard.memory[inside])
+        offset += piece.rows
+    meta = shards[0].meta.model_copy(update={"pieces": [piece for _, piece, _ in found]})
+    fields = {
+        name: np.concatenate([shard.fields[name][rows] for shard, _, rows in found]) for name in meta.fields
+    }
+    return Shard(meta, fields, strips, np.concatenate(memory_rows), np.concatenate(memory))

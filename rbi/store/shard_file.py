@@ -1,0 +1,143 @@
+"""A shard on disk: an uncompressed .npz, so that every member has a checksum."""
+
+import contextlib
+import io
+import math
+import struct
+import tokenize
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+from pydantic import ValidationError
+
+from rbi.errors import DamagedFileError
+from rbi.store import files
+from rbi.store.shard import STEP_FIELDS, Shard, ShardMeta
+
+MAX_STRIP_BYTES = 1 << 30
+"""The most that one filmstrip may claim to inflate to."""
+
+_PARSE_ERRORS = (
+    zipfile.BadZipFile,
+    ValueError,
+    KeyError,
+    EOFError,
+    RuntimeError,
+    OverflowError,
+    SyntaxError,
+    TypeError,
+    struct.error,
+    tokenize.TokenError,
+)
+
+
+def encode_shard(shard: Shard) -> bytes:
+    buffer = io.BytesIO()
+    arrays = {**shard.fields, "memory_rows": shard.memory_rows, "memory": shard.memory}
+    with zipfile.ZipFile(buffer, "w") as archive:
+        archive.writestr(zipfile.ZipInfo("meta.json"), shard.meta.model_dump_json())
+        for name, array in arrays.items():
+            member = io.BytesIO()
+            np.lib.format.write_array(member, np.ascontiguousarray(array), (1, 0), allow_pickle=False)
+            archive.writestr(zipfile.ZipInfo(f"{name}.npy"), member.getvalue())
+        row = 0
+        for strip, length in zip(shard.strips, shard.strip_lengths(), strict=True):
+            archive.writestr(zipfile.ZipInfo(_strip_name(row)), strip)
+            row += length
+    return buffer.getvalue()
+
+
+def decode_shard(data: bytes, path: Path) -> Shard:
+    """Parse and check a shard. Its filmstrips stay compressed."""
+    with _open_archive(io.BytesIO(data), path) as archive:
+        meta = _read_meta(archive)
+        shard = Shard(
+            meta,
+            fields={name: _read_array(archive, name) for name in meta.fields},
+            strips=[_read(archive, name) for name in sorted(archive.namelist()) if name.endswith(".png")],
+            memory_rows=_read_array(archive, "memory_rows"),
+            memory=_read_array(archive, "memory"),
+        )
+        _check_sizes(shard)
+    return shard
+
+
+def read_shard(path: Path) -> Shard:
+    data = files.read_if_present(path)
+    if data is None:
+        raise FileNotFoundError(path)
+    return decode_shard(data, path)
+
+
+def read_shard_meta(path: Path) -> ShardMeta:
+    with path.open("rb") as file, _open_archive(file, path) as archive:
+        return _read_meta(archive)
+
+
+def _strip_name(first_row: int) -> str:
+    return f"frames/{first_row:08}.png"
+
+
+@contextlib.contextmanager
+def _open_archive(file: BinaryIO, path: Path) -> Iterator[zipfile.ZipFile]:
+    try:
+        with zipfile.ZipFile(file) as archive:
+            if sum(member.file_size for member in archive.infolist()) > file.seek(0, io.SEEK_END):
+                raise ValueError("its members claim more bytes than the file has")
+            yield archive
+    except ValidationError as error:
+        raise DamagedFileError(path, f"meta.json: {files.first_problem(error)}") from None
+    except _PARSE_ERRORS as error:
+        raise DamagedFileError(path, error) from None
+
+
+def _read(archive: zipfile.ZipFile, name: str) -> bytes:
+    member = archive.getinfo(name)
+    if member.compress_type != zipfile.ZIP_STORED or member.header_offset < 0:
+        raise ValueError(f"{name} is not a plain stored member")
+    return archive.read(member)
+
+
+def _read_meta(archive: zipfile.ZipFile) -> ShardMeta:
+    return ShardMeta.model_validate_json(_read(archive, "meta.json"))
+
+
+def _read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    """Unlike numpy.load, this allocates nothing on the word of a header."""
+    data = _read(archive, f"{name}.npy")
+    stream = io.BytesIO(data)
+    np.lib.format.read_magic(stream)
+    shape, fortran_order, dtype = np.lib.format.read_array_header_1_0(stream)
+    if (
+        dtype.kind not in "biuf"
+        or not shape
+        or math.prod(shape) * dtype.itemsize != len(data) - stream.tell()
+    ):
+        raise ValueError(f"{name}.npy does not hold the {dtype} array of shape {shape} that it claims")
+    return np.frombuffer(data, dtype, offset=stream.tell()).reshape(
+        shape, order="F" if fortran_order else "C"
+    )
+
+
+def _check_sizes(shard: Shard) -> None:
+    rows, shape = shard.meta.rows, shard.meta.frame_shape
+    required = {"action", *STEP_FIELDS} | (set() if shape else {"observation"})
+    if missing := required - set(shard.fields):
+        raise ValueError(f"it lacks the field {min(missing)}")
+    for name, array in shard.fields.items():
+        if len(array) != rows:
+            raise ValueError(f"{name}.npy has {len(array)} rows, not {rows}")
+    if shape:
+        lengths = shard.strip_lengths()
+        if sum(lengths) != rows:
+            raise ValueError(f"its filmstrips hold {sum(lengths)} frames, not {rows}")
+        if max(lengths) * math.prod(shape) > MAX_STRIP_BYTES:
+            raise ValueError("a filmstrip claims an absurd size")
+    at = shard.memory_rows
+    if at.dtype.kind != "i" or shard.memory.ndim != 2 or at.shape != shard.memory.shape[:1]:
+        raise ValueError("memory.npy and memory_rows.npy disagree")
+    if ((at < 0) | (at >= rows)).any():
+        raise ValueError("memory_rows.npy points outside the shard")

@@ -1,0 +1,46 @@
+"""Safetensors files with a JSON header and a checksum, which the format itself lacks."""
+
+import json
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from rbi.errors import DamagedFileError
+from rbi.store import files
+
+Arrays = dict[str, np.ndarray]
+
+
+def write_tensors(path: Path, arrays: Mapping[str, np.ndarray], info: Mapping[str, Any]) -> None:
+    contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    text = json.dumps(info)
+    metadata = {"info": text, "crc32": _checksum(contiguous, text)}
+    files.publish(path, safetensors.numpy.save(contiguous, metadata))
+
+
+def read_tensors(path: Path) -> tuple[Arrays, dict[str, Any]]:
+    # Read, never mapped: on NFS, a mapped file that another host deletes gives SIGBUS.
+    data = files.read_if_present(path)
+    if data is None:
+        raise FileNotFoundError(path)
+    try:
+        arrays = safetensors.numpy.load(data)
+        metadata = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])["__metadata__"]
+        if metadata["crc32"] != _checksum(arrays, metadata["info"]):
+            raise ValueError("its checksum does not match")
+        return arrays, json.loads(metadata["info"])
+    except (safetensors.SafetensorError, ValueError, KeyError, TypeError, RecursionError) as error:
+        raise DamagedFileError(path, error) from None
+
+
+def _checksum(arrays: Mapping[str, np.ndarray], info: str) -> str:
+    crc = zlib.crc32(info.encode())
+    for name, array in sorted(arrays.items()):
+        crc = zlib.crc32(f"{name} {array.dtype} {list(array.shape)}".encode(), crc)
+        crc = zlib.crc32(array.reshape(-1).view(np.uint8).data, crc)
+    return str(crc)
