@@ -5,7 +5,18 @@ from torch import Tensor, nn
 
 from rbi.config.spaces import Spaces
 
+_SMALLEST_TILED = 36  # The smallest image that the three standard convolutions fit.
+
 _CENTRED_GAIN = 4.0  # What moves is a small part of an image, so little is left after centring.
+
+
+def tile_size(spaces: Spaces) -> int:
+    """The side of the squares of pixels that become channels.
+
+    A 2x2 convolution over 4x4 tiles is the usual 8x8 convolution with stride 4. But stacking then copies whole
+    cache lines, not single pixels, and the convolution has enough channels to fill a vector unit.
+    """
+    return 4 if spaces.is_image and min(spaces.observation_shape[:2]) >= _SMALLEST_TILED else 1
 
 
 class Inputs(nn.Module):
@@ -16,7 +27,7 @@ class Inputs(nn.Module):
         """Images go to [0, 1], and bounded elements of a vector to [-1, 1]."""
         super().__init__()
         self._stack = spaces.frame_stack
-        self._is_image = spaces.is_image
+        self._tile = tile_size(spaces)
         self._centred = centre_images and spaces.is_image
         bounds = [
             (-1.0, 1.0) if low is None or high is None or low >= high else (low, high)
@@ -24,10 +35,8 @@ class Inputs(nn.Module):
         ]
         lows, highs = torch.tensor(bounds).unbind(1)
         if self._centred:
-            offset, scale = (
-                ((lows + highs) / 2).repeat(spaces.observation_shape),
-                _CENTRED_GAIN / (highs - lows),
-            )
+            grey = self._tiled(torch.ones(spaces.observation_shape, dtype=torch.uint8)) * (lows + highs) / 2
+            offset, scale = grey, _CENTRED_GAIN / (highs - lows)
         elif spaces.is_image:
             offset, scale = lows, 1 / (highs - lows)
         else:
@@ -38,12 +47,24 @@ class Inputs(nn.Module):
     def calibrate(self, observations: Tensor) -> None:
         """Take the mean image from observations [T, B, ...], which removes a static background."""
         if self._centred:
-            self.offset.copy_(observations.sum((0, 1), dtype=torch.float32) / observations.shape[:2].numel())
+            total = self._tiled(observations).sum((0, 1), dtype=torch.float32)
+            self.offset.copy_(total / observations.shape[:2].numel())
 
     def forward(self, observations: Tensor) -> Tensor:
-        """[frame_stack - 1 + T, B, ...] -> [T, B, frame_stack * size] or [T, B, frame_stack * C, H, W]."""
-        scaled = (observations.float() - self.offset).mul_(self.scale)
-        if self._is_image:
-            scaled = scaled.movedim(-1, 2)
+        """[frame_stack - 1 + T, B, ..., C] -> [T, B, ..., frame_stack * C], the oldest frame first."""
+        scaled = self._tiled(observations).to(torch.float32, copy=True).sub_(self.offset).mul_(self.scale)
+        if self._stack == 1:
+            return scaled
         steps = len(scaled) - self._stack + 1
-        return torch.cat([scaled[age : age + steps] for age in range(self._stack)], dim=2)
+        return torch.cat([scaled[age : age + steps] for age in range(self._stack)], dim=-1)
+
+    def _tiled(self, images: Tensor) -> Tensor:
+        """[..., H, W, C] -> [..., H / 4, W / 4, 16 C]. Leftover edges go, as a strided convolution drops them."""
+        if self._tile == 1:
+            return images
+        *lead, height, width, channels = images.shape
+        rows, columns = height // self._tile, width // self._tile
+        cropped = images[..., : rows * self._tile, : columns * self._tile, :].contiguous()
+        # Four bytes move as one.
+        words = cropped.view(-1).view(torch.int32).view(-1, self._tile, columns, channels)
+        return words.transpose(1, 2).reshape(-1).view(torch.uint8).view(*lead, rows, columns, -1)

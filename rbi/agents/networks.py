@@ -8,14 +8,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rbi.agents.inputs import Inputs
+from rbi.agents.inputs import Inputs, tile_size
 from rbi.agents.interface import Percept
 from rbi.agents.returns import clip_rewards
 from rbi.agents.settings import AgentSettings, NetworkSettings, RecurrentNetworkSettings
 from rbi.config.spaces import Spaces
 
-_KERNELS_AND_STRIDES = ((8, 4), (4, 2), (3, 1))
-_SMALLEST_IMAGE = 36  # For those three convolutions. A smaller image gets one 3x3 convolution.
+# The first is 8x8 with stride 4 in pixels: see `tile_size`. A small image gets one 3x3 convolution instead.
+_KERNELS_AND_STRIDES = ((2, 1), (4, 2), (3, 1))
 _SMALL_WEIGHTS = 0.01
 
 Layer = Callable[[int, int], nn.Module]
@@ -44,13 +44,9 @@ class Trunk(nn.Module):
         super().__init__()
         layers: list[nn.Module] = []
         if spaces.is_image:
-            height, width, depth = spaces.observation_shape
-            depth *= spaces.frame_stack
-            shapes = (
-                _KERNELS_AND_STRIDES
-                if min(height, width) >= _SMALLEST_IMAGE
-                else ((min(3, height, width), 1),)
-            )
+            tile, (height, width, depth) = tile_size(spaces), spaces.observation_shape
+            height, width, depth = height // tile, width // tile, depth * tile * tile * spaces.frame_stack
+            shapes = _KERNELS_AND_STRIDES if tile > 1 else ((min(3, height, width), 1),)
             for channels, (kernel, stride) in zip(settings.channels, shapes, strict=False):
                 layers.append(nn.Conv2d(depth, channels, kernel, stride))
                 layers += [nn.GroupNorm(1, channels)] if settings.normalise else []
@@ -74,7 +70,7 @@ class Trunk(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         if inputs.ndim == 4:
-            inputs = self.convolutions(inputs).movedim(1, -1).flatten(1)  # No copy, as channels are last.
+            inputs = self.convolutions(inputs.movedim(-1, 1)).movedim(1, -1).flatten(1)  # Views, not copies.
         return self.dense(inputs)
 
 
