@@ -13,8 +13,8 @@ _CENTRED_GAIN = 4.0  # What moves is a small part of an image, so little is left
 def tile_size(spaces: Spaces) -> int:
     """The side of the squares of pixels that become channels.
 
-    A 2x2 convolution over 4x4 tiles is the usual 8x8 convolution with stride 4. But stacking then copies whole
-    cache lines, not single pixels, and the convolution has enough channels to fill a vector unit.
+    A 2x2 convolution over 4x4 tiles is the usual 8x8 convolution with stride 4. But stacking then copies
+    whole cache lines, not single pixels, and the convolution has enough channels to fill a vector unit.
     """
     return 4 if spaces.is_image and min(spaces.observation_shape[:2]) >= _SMALLEST_TILED else 1
 
@@ -59,7 +59,7 @@ class Inputs(nn.Module):
         return torch.cat([scaled[age : age + steps] for age in range(self._stack)], dim=-1)
 
     def _tiled(self, images: Tensor) -> Tensor:
-        """[..., H, W, C] -> [..., H / 4, W / 4, 16 C]. Leftover edges go, as a strided convolution drops them."""
+        """[..., H, W, C] -> [..., H / 4, W / 4, 16 C]. Leftover edges go, as in a convolution."""
         if self._tile == 1:
             return images
         *lead, height, width, channels = images.shape

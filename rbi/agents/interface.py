@@ -1,4 +1,7 @@
-"""What players and the learner need from an algorithm. Time comes first: T steps, B windows, K environments."""
+"""What players and the learner need from an algorithm.
+
+Time comes first: T steps, B windows, K environments.
+"""
 
 import importlib
 from abc import ABC, abstractmethod

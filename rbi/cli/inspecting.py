@@ -90,8 +90,9 @@ def verify(run: RunArgument, json: Json = False) -> None:
     else:
         for problem in report.problems:
             print(output.plain(problem))
+        verdict = "OK" if report.ok else "DAMAGED"
         print(
-            f"{'OK' if report.ok else 'DAMAGED'}: {report.shards:,} shards with {report.steps:,} training steps, "
+            f"{verdict}: {report.shards:,} shards with {report.steps:,} training steps, "
             f"{report.snapshots} snapshots and {report.checkpoints} checkpoints are whole."
         )
     raise typer.Exit(0 if report.ok else 1)

@@ -149,7 +149,7 @@ def bench(
         output.print_json([result.as_json() for result in results])
     else:
         output.print_table(
-            ["what", "rbi", "baseline", "result", "target", "met"], [r.as_row() for r in results]
+            ["what", "rbi", "baseline", "ratio", "target", "met"], [r.as_row() for r in results]
         )
 
 

@@ -59,11 +59,9 @@ class Learner:
     def run(self) -> Ending:
         try:
             if self._shutdown.requested:  # The replay may be half restored, and must not be saved.
-                ending = Ending("interrupted", str(self._shutdown.reason))
-                self._lease.publish(
-                    self._lease.progress.model_copy(update={"state": ending.state, "reason": ending.reason})
-                )
-                return ending
+                early = Ending("interrupted", str(self._shutdown.reason))
+                self._lease.amend(state=early.state, reason=early.reason)
+                return early
             if self._effort.updates:
                 self._snapshot()
             while (ending := self.step()) is None:
@@ -186,7 +184,7 @@ class Learner:
         self._version, self._snapshot_updates = snapshot.version, snapshot.updates
         self._next_version += 1
         pinned = {self._lease.progress.weights_version, *self._evaluations.pinned_versions}
-        self._lease.publish(self._lease.progress.model_copy(update={"weights_version": self._version}))
+        self._lease.amend(weights_version=self._version)
         snapshots.prune_snapshots(self._run, self._settings.store.keep_snapshots, pinned)
 
     def _collect_evaluation(self) -> None:

@@ -48,7 +48,7 @@ class Evaluator:
         rng: np.random.Generator,
         on_progress: Callable[[int, int], None] = lambda episodes, steps: None,
     ) -> Evaluation | None:
-        """Every episode that starts is played to its end, so short ones are not favoured. None if interrupted."""
+        """Every game that starts is finished, so short ones are not favoured. None if interrupted."""
         began = time.process_time()
         import_state(self._agent.networks, snapshot.weights)
         numbers = (persist(self._numbers, self._shutdown) for _ in range(self._episodes))

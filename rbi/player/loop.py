@@ -43,29 +43,23 @@ class Player:
         self._heartbeat = HeartbeatWriter(run, self._writer, index, settings.store.lost_seconds)
         self._allowance = Allowance(settings, self.id, players)
         self._metrics = MetricsLog(run, f"player-{self.id}")
-        self._seat = Seat(
-            index,
-            players,
-            settings.player.envs,
-            np.random.default_rng([settings.seed, PLAYER_STREAM, self.id]),
-        )
         self._progress = Progress()
         self._tried_version = 0
         self._steps_since_reload = settings.player.reload_steps
         self.published_steps = 0
+        rng = np.random.default_rng([settings.seed, PLAYER_STREAM, self.id])
+        episodes = Counter(run.counters, "episode")
+        seat = Seat(index, players, settings.player.envs, rng)
+        self._rollout = Rollout(self._agent, self._envs, seat, lambda: self._persist(episodes.take))
 
     def run(self) -> str:
         """Play until the run is stopped or a signal comes, and return the reason."""
         reason = "failed"
         try:
-            episodes = Counter(self._run.counters, "episode")
-            rollout = Rollout(self._agent, self._envs, self._seat, lambda: self._persist(episodes.take))
-            while self._await_turn():
-                self._play_shard(rollout)
-                if not self._shutdown.requested:
-                    self._publish(rollout)
-            rollout.abandon()
-            self._publish(rollout)
+            while self.take_turn():
+                pass
+            self._rollout.abandon()
+            self._publish()
             reason = str(self._shutdown.reason)
         except Exception as error:
             reason = f"failed: {type(error).__name__}: {error}"
@@ -74,6 +68,15 @@ class Player:
             self._heartbeat.close(reason)
             self._envs.close()
         return reason
+
+    def take_turn(self) -> bool:
+        """Wait until allowed, then play and publish one shard. Returns False once it is time to end."""
+        if self._await_turn():
+            self._play_shard()
+        if self._shutdown.requested:
+            return False
+        self._publish()
+        return True
 
     def _await_turn(self) -> bool:
         """Pause while there is a reason to. Returns False once it is time to end."""
@@ -98,18 +101,18 @@ class Player:
             return f"{free} MB of memory is free, which is below player.min_free_memory_mb ({least})"
         return None
 
-    def _play_shard(self, rollout: Rollout) -> None:
+    def _play_shard(self) -> None:
         settings = self._settings.player
-        self._catch_up(rollout)
+        self._catch_up()
         deadline = time.monotonic() + settings.shard_seconds
         while not self._shutdown.requested:
-            rollout.step()
+            self._rollout.step()
             self._steps_since_reload += 1
-            if rollout.recorder.steps >= settings.shard_steps or time.monotonic() >= deadline:
+            if self._rollout.recorder.steps >= settings.shard_steps or time.monotonic() >= deadline:
                 return
             if self._steps_since_reload % settings.reload_steps == 0:
                 self._look()
-                self._catch_up(rollout)
+                self._catch_up()
 
     def _look(self) -> None:
         self._progress = read_progress(self._run)
@@ -119,25 +122,25 @@ class Player:
         if (reason := self._run.stop_reason()) is not None:
             self._shutdown.request(reason)
 
-    def _catch_up(self, rollout: Rollout) -> None:
+    def _catch_up(self) -> None:
         """Bring the rollout up to date with the learner's progress and, when due, its newest weights."""
-        progress, updates = self._progress, rollout.standing.updates
+        progress, updates = self._progress, self._rollout.standing.updates
         due = self._steps_since_reload >= self._settings.player.reload_steps
         if due and progress.weights_version > self._tried_version:
             older = range(progress.weights_version, self._tried_version, -1)
             self._tried_version, self._steps_since_reload = progress.weights_version, 0
             if snapshot := snapshots.first_readable(self._run, older[: self._settings.store.keep_snapshots]):
                 import_state(self._agent.networks, snapshot.weights)
-                rollout.weights_version, updates = snapshot.version, snapshot.updates
+                self._rollout.weights_version, updates = snapshot.version, snapshot.updates
                 self._heartbeat.update(weights_version=snapshot.version)
-        env_steps = progress.env_steps + self._allowance.unseen_steps(progress) + rollout.recorder.steps
+        env_steps = progress.env_steps + self._allowance.unseen_steps(progress) + self._rollout.recorder.steps
         scores = progress.latest_evaluation.scores if progress.latest_evaluation else ()
-        rollout.standing = Standing(updates, env_steps, tuple(scores))
+        self._rollout.standing = Standing(updates, env_steps, tuple(scores))
 
-    def _publish(self, rollout: Rollout) -> None:
-        if not rollout.recorder:
+    def _publish(self) -> None:
+        if not self._rollout.recorder:
             return
-        shard = rollout.recorder.take_shard()
+        shard = self._rollout.recorder.take_shard()
         self._persist(lambda: self._writer.publish(shard))
         self.published_steps += shard.meta.steps
         self._allowance.note_published(shard.meta.number, shard.meta.steps)

@@ -98,7 +98,7 @@ class Recorder:
         shape = layout.observation.shape if layout.png else None
         meta = ShardMeta(
             player=0, number=0, trajectory=0, frame_shape=shape, fields=list(fields), pieces=pieces
-        )  # type: ignore[arg-type]
+        )
         return Shard(meta, fields, strips, memory_rows.astype(np.int32), memory)
 
     def _add(self, rows: Rows) -> None:

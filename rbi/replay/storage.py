@@ -1,7 +1,7 @@
 """The replay's rows, in a ring of columns that workers share.
 
-A row's id counts up for ever, and its place in the ring is `id % size`. Each row links to the previous and the
-next row of its episode, or to itself where there is none. So a window is found from the id of its first
+A row's id counts up for ever, and its place in the ring is `id % size`. Each row links to the previous and
+the next row of its episode, or to itself where there is none. So a window is found from the id of its first
 learning step alone, across any number of shards.
 """
 

@@ -3,7 +3,7 @@
 import logging
 import time
 from types import TracebackType
-from typing import Self
+from typing import Any, Self
 
 from rbi.errors import RunError, UsageError
 from rbi.machine.identity import ProcessIdentity
@@ -53,6 +53,9 @@ class Lease:
             self._record = self._record.model_copy(update={"progress": progress})
             self._pulse.beat_soon()
 
+    def amend(self, **changes: Any) -> None:
+        self.publish(self.progress.model_copy(update=changes))
+
     def check(self) -> None:
         files.refresh(self._folder)
         if (self._folder / f"{self.number + 1}.claim").exists():
@@ -63,7 +66,7 @@ class Lease:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         if error is not None:
-            self.publish(self.progress.model_copy(update={"state": "failed", "reason": str(error)}))
+            self.amend(state="failed", reason=str(error))
         self._record = self._record.model_copy(update={"released": True})
         self._pulse.close()
 

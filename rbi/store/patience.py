@@ -19,7 +19,7 @@ _RETRY_SECONDS = 1.0
 def persist(
     write: Callable[[], Result], shutdown: Shutdown, on_pause: Callable[[str], object] = lambda reason: None
 ) -> Result:
-    """Call `write` until it works. `on_pause` gets the reason before each wait, and may ask for a shutdown."""
+    """Call `write` until it works. `on_pause` gets the reason for each wait, and may ask for a shutdown."""
     told = False
     while True:
         try:

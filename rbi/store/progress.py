@@ -22,7 +22,7 @@ class Progress(BaseModel):
     weights_version: int = 0
     """The newest snapshot. 0 is the network that `seed` gives, which has no file."""
     allowance: int | None = None
-    """Players pause at this many published steps in all. None until a learner has set it, or with no limit."""
+    """Players pause at this many published steps in all. None before any learner, or with no limiter."""
     cursors: dict[int, int] = {}
     """For each player, how many of its shards the counts above include."""
     live_players: int = 0

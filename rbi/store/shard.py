@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt
@@ -50,7 +50,7 @@ class ShardMeta(BaseModel):
     player: NonNegativeInt
     number: NonNegativeInt
     trajectory: NonNegativeInt
-    frame_shape: tuple[PositiveInt, PositiveInt, Literal[1, 3]] | None
+    frame_shape: Annotated[tuple[PositiveInt, ...], Field(min_length=3, max_length=3)] | None
     fields: list[str]
     pieces: list[Piece] = Field(min_length=1)
 

@@ -131,6 +131,8 @@ def _check_sizes(shard: Shard) -> None:
         if len(array) != rows:
             raise ValueError(f"{name}.npy has {len(array)} rows, not {rows}")
     if shape:
+        if shape[2] not in (1, 3):
+            raise ValueError(f"a PNG frame cannot have {shape[2]} channels")
         lengths = shard.strip_lengths()
         if sum(lengths) != rows:
             raise ValueError(f"its filmstrips hold {sum(lengths)} frames, not {rows}")

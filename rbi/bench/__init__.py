@@ -1,0 +1,1 @@
+"""`rbi bench`: speed, disk and memory, each beside a baseline from the same run."""

@@ -1,0 +1,40 @@
+"""Runs the chosen benchmarks, one after another, on one thread."""
+
+import logging
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from rbi.bench.measuring import Result
+from rbi.errors import UsageError, suggestion
+from rbi.machine.resources import prepare_for_compute
+
+log = logging.getLogger(__name__)
+
+NAMES = ("memory", "sampling", "disk", "player", "learner")
+
+
+def run_benchmarks(only: Sequence[str], quick: bool) -> list[Result]:
+    for name in only:
+        if name not in NAMES:
+            raise UsageError(
+                f"Unknown benchmark '{name}'.{suggestion(name, NAMES)} There are: {', '.join(NAMES)}."
+            )
+    prepare_for_compute(1)
+    from rbi.bench import learning, playing, sampling, space
+
+    # Memory comes first, before others have left freed pages for it to reuse.
+    benchmarks = (
+        space.measure_memory,
+        sampling.measure_sampling,
+        space.measure_disk,
+        playing.measure_player,
+        learning.measure_learner,
+    )
+    results = []
+    for name, measure in zip(NAMES, benchmarks, strict=True):
+        if name in only or not only:
+            log.info("measuring %s", name)
+            with tempfile.TemporaryDirectory(prefix="rbi-bench-") as folder:
+                results += measure(Path(folder), quick)
+    return results
