@@ -98,7 +98,7 @@ class AtariEnvs:
         return np.asarray(frames)[which].reshape(-1, *FRAME_SHAPE)
 
     def step(self, which: np.ndarray, actions: np.ndarray) -> Outcome:
-        frames, reward, terminated, truncated, info = self.vector.step(actions)
+        frames, reward, terminated, truncated, info = self.vector.step(actions.astype(np.int32))
         life_lost = info["lives"] < self._lives
         self._lives[:] = info["lives"]
         return Outcome(

@@ -1,0 +1,128 @@
+"""Trains presets through the real commands, and writes the table of docs/results.md.
+
+    python benchmarks/learning.py                  every check: a few hours on two cores
+    python benchmarks/learning.py '*-cartpole'     those whose names match
+
+Each score is from fresh games with the run's best weights, played after training has ended.
+"""
+
+import argparse
+import fnmatch
+import json
+import subprocess
+import sys
+import tempfile
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from checks import CHECKS, Check
+
+from rbi.store.metrics import read_metrics
+from rbi.store.run import Run
+
+RESULTS = Path(__file__).with_name("learning.json")
+PAGE = Path(__file__).parents[1] / "docs/results.md"
+MARK = "<!-- Written by benchmarks/learning.py -->\n"
+
+
+@dataclass
+class Result:
+    check: str
+    seed: int
+    steps: int
+    minutes: float
+    score: float
+    curve: list[tuple[float, int, float]]  # Minutes, steps and mean of each evaluation during training.
+
+
+def rbi(*arguments: object) -> str:
+    return subprocess.check_output([sys.executable, "-m", "rbi", *map(str, arguments)], text=True)
+
+
+def train(check: Check, seed: int, folder: Path) -> None:
+    rbi(
+        "train",
+        check.preset,
+        "--run",
+        folder,
+        f"seed={seed}",
+        f"stop.minutes={check.minutes}",
+        *check.overrides,
+    )
+
+
+def score(check: Check, seed: int, folder: Path) -> Result:
+    status = json.loads(rbi("status", folder, "--json"))
+    mean = json.loads(rbi("eval", folder, f"--episodes={check.games}", "--json"))["mean"]
+    curve = [
+        (round(line["seconds"] / 60, 1), line["env_steps"], round(line["eval/mean"], 2))
+        for line in read_metrics(Run.open(folder), "learner")
+        if "eval/mean" in line
+    ]
+    return Result(check.name, seed, status["env_steps"], round(status["minutes"], 1), mean, curve)
+
+
+def stored_results() -> dict[tuple[str, int], Result]:
+    rows = json.loads(RESULTS.read_text()) if RESULTS.exists() else []
+    return {(row["check"], row["seed"]): Result(**row) for row in rows}
+
+
+def record(result: Result) -> None:
+    results = stored_results() | {(result.check, result.seed): result}
+    RESULTS.write_text(
+        "[\n" + ",\n".join(json.dumps(asdict(results[key])) for key in sorted(results)) + "\n]\n"
+    )
+    before, _, after = PAGE.read_text().split(MARK)
+    PAGE.write_text(MARK.join([before, table(results) + "\n" + curves(results), after]))
+
+
+def table(results: dict[tuple[str, int], Result]) -> str:
+    lines = ["| check | seeds | steps | minutes | score | target | met |", "|---|---|---|---|---|---|---|"]
+    for check in CHECKS:
+        rows = [results[check.name, seed] for seed in check.seeds if (check.name, seed) in results]
+        met = len(rows) == len(check.seeds) and all(check.passes(row.score) for row in rows)
+        cells = [
+            f"`{check.name}`",
+            ", ".join(str(row.seed) for row in rows) or "not run",
+            "; ".join(f"{row.steps:,}" for row in rows),
+            "; ".join(f"{row.minutes:.1f}" for row in rows),
+            "; ".join(f"{row.score:.4g}" for row in rows),
+            check.target,
+            "" if not (rows and check.has_target) else "yes" if met else "**no**",
+        ]
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines) + "\n"
+
+
+def curves(results: dict[tuple[str, int], Result]) -> str:
+    lines = ["Pong's evaluations during training, as mean (minute, thousand steps):", ""]
+    for (name, seed), result in sorted(results.items()):
+        if name.endswith("-pong"):
+            points = (f"{mean:+.1f} ({minute:.0f}, {steps // 1000})" for minute, steps, mean in result.curve)
+            lines.append(f"- `{name}`, seed {seed}: {', '.join(points)}")
+    return "\n".join(lines) + "\n"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("names", nargs="*", default=["*"], help="checks to run; * matches anything")
+    parser.add_argument("--runs", type=Path, help="keep the run folders here, and resume those that exist")
+    arguments = parser.parse_args()
+    chosen = [check for check in CHECKS if any(fnmatch.fnmatch(check.name, n) for n in arguments.names)]
+    if not chosen:
+        parser.error(f"no check matches. There are: {', '.join(check.name for check in CHECKS)}")
+    missed = False
+    for check in chosen:
+        for seed in check.seeds:
+            with tempfile.TemporaryDirectory() as temporary:
+                folder = (arguments.runs or Path(temporary)) / f"{check.name}-{seed}"
+                train(check, seed, folder)
+                result = score(check, seed, folder)
+            record(result)
+            missed |= not check.passes(result.score)
+            print(f"{check.name}, seed {seed}: {result.score:g} after {result.minutes} minutes", flush=True)
+    sys.exit(missed)
+
+
+if __name__ == "__main__":
+    main()

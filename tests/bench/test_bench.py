@@ -1,0 +1,25 @@
+from rbi.bench import measuring
+from tests.support.processes import rbi_json
+
+
+def test_every_benchmark_runs_beside_its_baseline():
+    results = rbi_json("bench", "--quick")
+    kinds = {result["what"].split()[0].rstrip(",") for result in results}
+    assert kinds == {"memory", "sampling", "disk", "player", "learner"}
+    assert all(result["rbi"] > 0 and result["baseline"] > 0 for result in results)
+
+
+def test_rates_leave_out_the_warm_up_round_and_the_preparation(monkeypatch):
+    clock = [0]
+    monkeypatch.setattr(measuring.time, "perf_counter", lambda: clock[0])
+
+    def takes(*seconds):
+        left = list(seconds)
+
+        def work():
+            clock[0] += left.pop(0)
+            return 6
+
+        return work
+
+    assert measuring.alternate(takes(99, 1, 2), takes(99, 6, 6), 2, takes(50, 50, 50)) == (4, 1)

@@ -1,0 +1,104 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from rbi.cli import main
+from tests.support.envs import CONSTANT
+from tests.support.processes import QUICK, folder_content, rbi
+
+
+@pytest.fixture
+def refused(tmp_path, monkeypatch, capsys):
+    """Asserts exit code 2, no new process and no changed file. Returns the message."""
+
+    def refused(*arguments):
+        before = folder_content(tmp_path)
+        monkeypatch.setattr(sys, "argv", ["rbi", *map(str, arguments)])
+        monkeypatch.setattr("rbi.launch.children.Child._start", lambda _: pytest.fail("a process started"))
+        with pytest.raises(SystemExit) as exit_:
+            main()
+        assert exit_.value.code == 2
+        assert folder_content(tmp_path) == before
+        return capsys.readouterr().err
+
+    return refused
+
+
+@pytest.fixture
+def run(tmp_path):
+    rbi("init", "r2d2-cartpole", "--run", tmp_path / "run")
+    return tmp_path / "run"
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("gama=0.9", "Unknown key 'gama' for agent r2d2. Did you mean 'gamma'?"),
+        ("stop.env_step=5", "Did you mean 'stop.env_steps'?"),
+        ("sticky_actions=0.25", "Did you mean 'env.sticky_actions'?"),
+        ("gamma=1.5", "gamma = 1.5: should be less than or equal to 1"),
+        ("stop.updates=2.5", "stop.updates = 2.5"),
+        ("period=99", "period (99) exceeds length (8)"),
+        ("replay.min_steps=1e9", "exceeds replay.steps"),
+        ("env.id=ALE/Pongg-v5", "unknown Atari game 'ALE/Pongg-v5'. Did you mean 'ALE/Pong-v5'?"),
+        ("env.id=CartPol-v1", "Did you mean 'CartPole-v1'?"),
+        ("env.id=Pendulum-v1", "needs a discrete action space, but Pendulum-v1 has a continuous one"),
+        ("env.kwargs.colour=1", "colour"),
+        ("learner.device=cuda:99", "cuda:99"),
+        ("seed", "Write KEY=VALUE"),
+    ],
+)
+def test_a_bad_setting_is_named(refused, tmp_path, override, message):
+    assert message in refused("train", "r2d2-cartpole", "--run", tmp_path / "run", override)
+
+
+def test_an_unknown_preset_gets_the_nearest(refused, tmp_path):
+    assert "Did you mean 'r2d2-pong'" in refused("train", "r2d2-pog", "--run", tmp_path / "run")
+
+
+@pytest.mark.parametrize("command", ["learn", "play", "status", "stop", "eval", "episodes", "verify"])
+def test_a_folder_that_is_not_a_run_is_refused(refused, tmp_path, command):
+    assert "is not a run: it has no run.json" in refused(command, tmp_path)
+    assert "it does not exist" in refused(command, tmp_path / "nothing")
+
+
+@pytest.mark.parametrize("command", ["train", "init"])
+def test_a_folder_with_other_files_is_not_taken_over(refused, tmp_path, command):
+    (tmp_path / "thesis.tex").write_text("years of work")
+    assert "is not a run, and is not empty" in refused(command, "r2d2-cartpole", "--run", tmp_path)
+    assert "Cannot create" in refused(command, "r2d2-cartpole", "--run", tmp_path / "thesis.tex")
+
+
+def test_a_resume_that_contradicts_the_run_names_both_values(refused, run):
+    message = "gamma: the run has 0.99, you gave 0.5"
+    assert message in refused("train", "r2d2-cartpole", "--run", run, "gamma=0.5", "stop.minutes=1")
+    assert message in refused("learn", run, "gamma=0.5")
+
+
+def test_impossible_arguments_are_named(refused, run):
+    assert "--index 2 must be below --of" in refused("play", run, "--index=2", "--of=2")
+    assert "has no weights yet" in refused("eval", run)
+    assert "Did you mean 'sampling'" in refused("bench", "samplin")
+
+
+def test_a_run_of_a_newer_format_is_refused(refused, run):
+    (run / "run.json").write_text(json.dumps({"format_version": 99}))
+    assert "format version 99, which is newer" in refused("status", run)
+
+
+def test_a_mistake_prints_no_traceback(tmp_path):
+    done = rbi("train", "r2d2-cartpole", "--run", tmp_path / "run", "lr=-1", code=2)
+    assert (done.stdout, done.stderr) == ("", "Error: lr = -1: should be greater than 0.\n")
+
+
+def test_an_environment_that_always_crashes_ends_the_run_with_its_traceback(tmp_path):
+    crashing = [f"env.id={CONSTANT}", "env.kwargs.crash=true"]
+    done = rbi("train", "r2d2-cartpole", "--run", tmp_path / "run", *QUICK, *crashing, code=1)
+    assert "ZeroDivisionError: the environment's own bug" in done.stderr
+
+
+def test_help_imports_no_torch():
+    code = "import sys, rbi.cli, rbi.inspect.verify, rbi.launch.local; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

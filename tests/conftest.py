@@ -1,0 +1,27 @@
+import logging
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from tests.support.processes import Jobs
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def _logs_reach_caplog():
+    """The command line gives the logger a handler of its own."""
+    logger = logging.getLogger("rbi")
+    logger.handlers, logger.propagate = [], True
+
+
+@pytest.fixture
+def jobs(tmp_path):
+    started = Jobs(tmp_path)
+    yield started
+    started.kill_all()

@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+
+from rbi.config.settings import EnvSettings
+from rbi.envs.make import make_envs, probe_spaces
+from rbi.envs.recall import Recall
+from rbi.errors import RunError
+from tests.support.envs import CONSTANT
+
+ONE = np.array([0])
+
+
+def steps_until_truncated(envs):
+    envs.reset(ONE, [0])
+    return next(step for step in range(1, 99) if envs.step(ONE, ONE).truncated[0])
+
+
+def test_the_lower_cap_applies_to_training_only():
+    settings = EnvSettings(id=CONSTANT, training_max_frames=3)
+    assert steps_until_truncated(make_envs(settings, 1, training=True)) == 3
+    assert steps_until_truncated(make_envs(settings, 1, training=False)) == 8
+
+
+def test_a_nan_from_the_environment_is_named():
+    envs = make_envs(EnvSettings(id=CONSTANT, kwargs={"reward": "nan"}), 1, training=True)
+    with pytest.raises(RunError, match="NaN or infinite reward"):
+        steps_until_truncated(envs)
+
+
+def test_a_discrete_observation_becomes_one_hot():
+    settings = EnvSettings(id="FrozenLake-v1")
+    assert probe_spaces(settings).observation_shape == (16,)
+    assert make_envs(settings, 1, training=True).reset(ONE, [0]).tolist() == [[1] + [0] * 15]
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("answer", [0, 1])
+def test_recall_shows_its_cue_once_and_rewards_only_the_right_answer(seed, answer):
+    env = Recall(delay=3)
+    cue = env.reset(seed=seed)[0].argmax()
+    steps = [env.step(answer) for _ in range(5)]
+    assert [step[0].tolist() for step in steps[:4]] == [[0, 0, 0]] * 3 + [[0, 0, 1]]
+    assert [step[1:3] for step in steps] == [(0, False)] * 4 + [(answer == cue, True)]

@@ -1,0 +1,103 @@
+import numpy as np
+import pytest
+
+from rbi.agents.state import export_state
+from rbi.inspect.verify import verify
+from rbi.launch.prepare import create_run, load_settings
+from rbi.learner.training import NotFiniteError
+from rbi.store import snapshots
+from rbi.store.checkpoints import valid_checkpoints
+from rbi.store.progress import read_progress
+from tests.support.learning import learn_until, learner_on, read_all
+from tests.support.processes import QUICK
+from tests.support.rig import HandPlayer
+
+SMALL = [*QUICK, "replay.steps=1500", "replay.samples_per_step=null", "learner.snapshot_updates=5"]
+
+
+def start(folder, *overrides):
+    settings = load_settings("r2d2-cartpole", [*SMALL, *overrides])
+    run = create_run(folder / "run", settings)
+    player = HandPlayer(run, settings)
+    player.publish(7)
+    return run, settings, player
+
+
+def priorities(learner):
+    replay = learner.training.replay
+    return replay.sampling_weights(range(replay.oldest, replay.storage.end))
+
+
+def test_a_resumed_learner_has_its_replay_priorities_and_optimiser(tmp_path):
+    annealed = ["replay.importance_exponent_end=1", "replay.importance_updates=40"]
+    run, settings, _ = start(tmp_path, *annealed)
+    with learner_on(run, settings) as first:
+        learn_until(first, 20)
+        first.training.save()
+    with learner_on(run, settings) as second:
+        assert second.training.effort == first.training.effort
+        assert second.training.intake.ledger == first.training.intake.ledger
+        assert second.training.importance_exponent == pytest.approx(0.7)
+        np.testing.assert_equal(export_state(second.training.trainer), export_state(first.training.trainer))
+        # Windows that reach back into an evicted shard are gone from both.
+        np.testing.assert_allclose(priorities(second), priorities(first), rtol=1e-6)
+        assert second.training.replay.oldest < first.training.replay.oldest
+
+
+def test_shards_newer_than_the_checkpoint_are_counted_once_and_versions_never_repeat(tmp_path):
+    run, settings, player = start(tmp_path)
+    with learner_on(run, settings) as first:
+        learn_until(first, 5)
+        first.training.save()
+        player.publish(2)
+        read_all(first, 9 * 320)
+        learn_until(first, first.training.effort.updates + 10)
+    before = {path: path.read_bytes() for path in run.weights.iterdir()}
+    newest = read_progress(run).weights_version
+
+    with learner_on(run, settings) as second:
+        assert second.training.effort.updates == 5
+        learn_until(second, 10)
+        assert second.training.intake.ledger.env_steps == 9 * 320
+    assert read_progress(run).weights_version > newest
+    assert all(path.read_bytes() == data for path, data in before.items() if path.exists())
+
+
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(tmp_path, caplog):
+    run, settings, _ = start(tmp_path)
+    with learner_on(run, settings) as first:
+        for updates in (3, 6, 9):
+            learn_until(first, updates)
+            first.training.save()
+    newest, _ = valid_checkpoints(run)
+    newest.write_bytes(newest.read_bytes()[:-1] + b"?")
+
+    with learner_on(run, settings) as second:
+        assert second.training.effort.updates == 6
+    assert f"{newest} is damaged" in caplog.text
+    assert [problem.split()[0] for problem in verify(run).problems] == [f"checkpoints/{newest.name}"]
+
+
+def test_with_no_checkpoint_the_newest_weights_are_the_start(tmp_path):
+    run, settings, _ = start(tmp_path)
+    with learner_on(run, settings) as first:
+        learn_until(first, 10)
+    with learner_on(run, settings) as second:
+        assert second.training.effort.updates == 10
+        state = export_state(second.training.agent.networks)
+        np.testing.assert_equal(state, export_state(first.training.agent.networks))
+
+
+def test_a_loss_that_is_not_finite_stops_the_run_and_publishes_nothing(tmp_path):
+    run, settings, _ = start(tmp_path, "learner.snapshot_updates=1", "learner.checkpoint_seconds=1e-9")
+    with (
+        pytest.raises(NotFiniteError, match="loss is not finite at update 3"),
+        learner_on(run, settings) as it,
+    ):
+        learn_until(it, 2)
+        it.training.trainer.target.head.value[0].weight.fill_(float("inf"))
+        it.run()
+
+    assert "diverged" in run.stop_reason()
+    assert read_progress(run).state == "failed"
+    assert [snapshots.read_snapshot(run, v).updates for v in snapshots.stored_versions(run)] == [1, 2]

@@ -1,0 +1,22 @@
+from rbi.machine.resources import cgroup_headroom
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def test_a_limit_on_an_ancestor_cgroup_counts_and_page_cache_does_not(tmp_path):
+    stat = "anon 400\ninactive_file 200\nactive_file 100\n"
+    write(tmp_path, {"self": "0::/job/step\n", "job/step/memory.max": "max"})
+    write(tmp_path, {"job/memory.max": "1000", "job/memory.current": "700", "job/memory.stat": stat})
+    assert cgroup_headroom(tmp_path / "self", tmp_path) == [1000 - 400]
+
+
+def test_a_version_1_cgroup_limit_counts(tmp_path):
+    write(tmp_path, {"self": "5:cpu:/\n4:memory:/job\n"})
+    stat = "total_inactive_file 50\ntotal_active_file 0\n"
+    limits = {"memory.limit_in_bytes": "1000", "memory.usage_in_bytes": "700", "memory.stat": stat}
+    write(tmp_path / "memory/job", limits)
+    assert cgroup_headroom(tmp_path / "self", tmp_path) == [350]

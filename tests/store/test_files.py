@@ -1,0 +1,73 @@
+import errno
+import pathlib
+
+import numpy as np
+import pytest
+
+from rbi.errors import DamagedFileError, RunError
+from rbi.machine.shutdown import Shutdown
+from rbi.store import files, patience
+from rbi.store.tensor_file import read_tensors, write_tensors
+
+
+def test_a_failed_write_leaves_the_old_content_and_no_temporary_file(tmp_path, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    files.publish(tmp_path / "file", b"old")
+    monkeypatch.setattr("os.fsync", full)
+    with pytest.raises(OSError, match="No space"):
+        files.publish(tmp_path / "file", b"new")
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"file": b"old"}
+
+
+def test_a_stale_file_handle_is_tried_again(tmp_path, monkeypatch):
+    (tmp_path / "file").write_bytes(b"content")
+    failures, real_open = [OSError(errno.ESTALE, "Stale file handle")] * 2, pathlib.Path.open
+
+    def stale_at_first(path, *arguments):
+        if failures:
+            raise failures.pop()
+        return real_open(path, *arguments)
+
+    monkeypatch.setattr(pathlib.Path, "open", stale_at_first)
+    assert files.read_if_present(tmp_path / "file") == b"content"
+
+
+def failing_writes(*codes):
+    left = list(codes)
+
+    def write():
+        if left:
+            raise OSError(left.pop(), "Disk quota exceeded")
+        return "written"
+
+    return write
+
+
+def test_a_full_disk_is_waited_out_with_its_reason(monkeypatch):
+    monkeypatch.setattr(patience, "_RETRY_SECONDS", 0)
+    reasons = []
+    assert (
+        patience.persist(failing_writes(errno.EDQUOT, errno.ENOSPC), Shutdown(), reasons.append) == "written"
+    )
+    assert reasons == ["cannot write to the run folder: Disk quota exceeded"] * 2
+
+
+def test_ending_on_a_full_disk_says_that_work_is_lost():
+    shutdown = Shutdown()
+    shutdown.request("SIGTERM")
+    with pytest.raises(RunError, match="unpublished work is lost"):
+        patience.persist(failing_writes(errno.ENOSPC), shutdown)
+
+
+def test_no_flipped_byte_gives_other_weights(tmp_path):
+    path = tmp_path / "1.safetensors"
+    write_tensors(path, {"w": np.arange(6, dtype=np.float32).reshape(2, 3), "n": np.array(7)}, {"updates": 5})
+    data = path.read_bytes()
+    arrays, info = read_tensors(path)
+    assert (arrays["w"].tolist(), arrays["n"].tolist(), info) == ([[0, 1, 2], [3, 4, 5]], 7, {"updates": 5})
+    for at in range(len(data)):
+        path.write_bytes(data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :])
+        with pytest.raises(DamagedFileError, match=r"1\.safetensors is damaged"):
+            read_tensors(path)

@@ -1,0 +1,72 @@
+"""Runs the real `rbi` command."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+COMMAND = [sys.executable, "-m", "rbi"]
+ENVIRONMENT = {**os.environ, "PYTHONPATH": str(ROOT)}
+
+QUICK = ["replay.min_steps=300", "stop.score=null", "eval.cpu_share=0", "store.lost_seconds=8"]
+"""Makes a -cartpole preset start learning at once."""
+
+
+def rbi(*arguments, code=0, **options):
+    done = subprocess.run(
+        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, env=ENVIRONMENT, **options
+    )
+    assert done.returncode == code, done.stdout + done.stderr
+    return done
+
+
+def rbi_json(*arguments, code=0):
+    return json.loads(rbi(*arguments, "--json", code=code).stdout)
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)
+    return result
+
+
+def folder_content(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+class Job(subprocess.Popen):
+    def __init__(self, log, arguments, **options):
+        self._log = log
+        with log.open("w") as file:
+            options = {"stdout": file, "stderr": file, "env": ENVIRONMENT, **options}
+            super().__init__([*COMMAND, *map(str, arguments)], start_new_session=True, **options)
+
+    @property
+    def output(self):
+        return self._log.read_text()
+
+    def finish(self, code=0):
+        assert self.wait(180) == code, self.output
+        return self.output
+
+
+class Jobs:
+    def __init__(self, folder):
+        self._folder, self._jobs = folder, []
+
+    def start(self, *arguments, **options):
+        self._jobs.append(Job(self._folder / f"job-{len(self._jobs)}.log", arguments, **options))
+        return self._jobs[-1]
+
+    def kill_all(self):
+        for job in self._jobs:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(job.pid, signal.SIGKILL)
+            job.wait()

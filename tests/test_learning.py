@@ -1,0 +1,36 @@
+"""Whole runs through the files. benchmarks/learning.py has the long ones."""
+
+import pytest
+
+from rbi.agents import AGENTS
+from rbi.store.evaluations import read_evaluations
+from rbi.store.run import Run
+from tests.support.envs import CONSTANT
+from tests.support.processes import rbi, rbi_json
+
+
+def test_a_time_limit_is_not_the_end_of_the_value(tmp_path):
+    """Reward 1 for ever at gamma 0.9 is worth 10. Eight steps of it are worth 5.7."""
+    task = [f"env.id={CONSTANT}", "gamma=0.9", "network.lstm=0", "network.previous_step=false"]
+    brief = ["replay.min_steps=300", "target_updates=20", "stop.updates=500", "stop.score=null"]
+    rbi("train", "r2d2-cartpole", "--run", tmp_path, *task, *brief)
+    assert read_evaluations(Run.open(tmp_path))[-1].diagnostics["q"] == pytest.approx(10, abs=0.3)
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_it_trains_on_atari_resumes_and_evaluates(tmp_path, agent):
+    small = [
+        "player.envs=2",
+        "player.shard_steps=64",
+        "replay.min_steps=64",
+        "batch_size=2",
+        "env.max_frames=400",
+    ]
+    command = ["train", f"{agent}-pong", "--run", tmp_path, *small, "eval.cpu_share=0", "stop.score=null"]
+    rbi(*command, "stop.updates=3")
+    assert "at update 3\n" in rbi(*command, "stop.updates=6").stderr
+
+    evaluation = rbi_json("eval", tmp_path, "--episodes=2")
+
+    assert (evaluation["updates"], evaluation["mean_length"], len(evaluation["scores"])) == (6, 100, 2)
+    assert rbi_json("verify", tmp_path)["ok"]
