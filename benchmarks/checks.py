@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+from rbi.agents import AGENTS
+
 
 @dataclass(frozen=True)
 class Check:
@@ -45,7 +47,7 @@ def recall(agent: str) -> Check:
 
 def recall_without_memory(name: str, preset: str, *overrides: str) -> Check:
     """Chance is 0.5, with a standard error of 0.016."""
-    return Check(name, preset, 2, games=1000, at_most=0.55, overrides=overrides)
+    return Check(name, preset, 1, games=1000, at_most=0.55, overrides=overrides)
 
 
 def pong(agent: str, at_least: float = -math.inf, minutes: float = 45) -> Check:
@@ -53,11 +55,18 @@ def pong(agent: str, at_least: float = -math.inf, minutes: float = 45) -> Check:
 
 
 CHECKS = [
-    cartpole("r2d2"),
-    acrobot("r2d2"),
+    *map(cartpole, AGENTS),
+    *map(acrobot, AGENTS),
     recall("r2d2"),
+    recall("rbi_rnn"),
+    recall_without_memory("rbi-recall", "rbi-cartpole", "env.id=rbi/Recall-v0", "eval.episodes=128"),
     recall_without_memory(
         "r2d2-recall-no-memory", "r2d2-recall", "network.lstm=0", "network.previous_step=false"
     ),
     pong("r2d2", 15),
+    pong("apex", 18, minutes=20),
+    pong("rbi", 15),
+    pong("rainbow", 15),
+    pong("rbi_rnn"),
+    pong("ppo"),
 ]

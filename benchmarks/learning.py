@@ -17,6 +17,7 @@ from pathlib import Path
 
 from checks import CHECKS, Check
 
+from rbi.machine.resources import usable_cores
 from rbi.store.metrics import read_metrics
 from rbi.store.run import Run
 
@@ -29,6 +30,7 @@ MARK = "<!-- Written by benchmarks/learning.py -->\n"
 class Result:
     check: str
     seed: int
+    cores: int
     steps: int
     minutes: float
     score: float
@@ -59,7 +61,9 @@ def score(check: Check, seed: int, folder: Path) -> Result:
         for line in read_metrics(Run.open(folder), "learner")
         if "eval/mean" in line
     ]
-    return Result(check.name, seed, status["env_steps"], round(status["minutes"], 1), mean, curve)
+    return Result(
+        check.name, seed, usable_cores(), status["env_steps"], round(status["minutes"], 1), mean, curve
+    )
 
 
 def stored_results() -> dict[tuple[str, int], Result]:
@@ -77,13 +81,14 @@ def record(result: Result) -> None:
 
 
 def table(results: dict[tuple[str, int], Result]) -> str:
-    lines = ["| check | seeds | steps | minutes | score | target | met |", "|---|---|---|---|---|---|---|"]
+    lines = ["| check | seeds | cores | steps | minutes | score | target | met |", "|---" * 8 + "|"]
     for check in CHECKS:
         rows = [results[check.name, seed] for seed in check.seeds if (check.name, seed) in results]
         met = len(rows) == len(check.seeds) and all(check.passes(row.score) for row in rows)
         cells = [
             f"`{check.name}`",
             ", ".join(str(row.seed) for row in rows) or "not run",
+            ", ".join(sorted({str(row.cores) for row in rows})),
             "; ".join(f"{row.steps:,}" for row in rows),
             "; ".join(f"{row.minutes:.1f}" for row in rows),
             "; ".join(f"{row.score:.4g}" for row in rows),

@@ -22,7 +22,7 @@ network:
   head: 64
   normalise: true
 exploration:
-  ladder_spread: 4
+  ladder_spread: 4.1
   gate: null
   random_warmup: 0
 replay:

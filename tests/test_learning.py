@@ -4,6 +4,7 @@ import pytest
 
 from rbi.agents import AGENTS
 from rbi.store.evaluations import read_evaluations
+from rbi.store.metrics import read_metrics
 from rbi.store.run import Run
 from tests.support.envs import CONSTANT
 from tests.support.processes import rbi, rbi_json
@@ -22,10 +23,10 @@ def test_it_trains_on_atari_resumes_and_evaluates(tmp_path, agent):
     small = [
         "player.envs=2",
         "player.shard_steps=64",
-        "replay.min_steps=64",
         "batch_size=2",
         "env.max_frames=400",
     ]
+    small.append("replay.min_steps=0" if agent == "ppo" else "replay.min_steps=64")
     command = ["train", f"{agent}-pong", "--run", tmp_path, *small, "eval.cpu_share=0", "stop.score=null"]
     rbi(*command, "stop.updates=3")
     assert "at update 3\n" in rbi(*command, "stop.updates=6").stderr
@@ -34,3 +35,22 @@ def test_it_trains_on_atari_resumes_and_evaluates(tmp_path, agent):
 
     assert (evaluation["updates"], evaluation["mean_length"], len(evaluation["scores"])) == (6, 100, 2)
     assert rbi_json("verify", tmp_path)["ok"]
+
+
+def test_ppos_allowance_keeps_several_players_within_max_lag(tmp_path):
+    brief = ["stop.updates=25", "stop.score=null", "eval.cpu_share=0", "learner.log_updates=1"]
+    rbi("train", "ppo-cartpole", "--run", tmp_path, "--players=3", *brief)
+    lines = list(read_metrics(Run.open(tmp_path), "learner"))
+    assert 0 < max(line["max_lag"] for line in lines) <= 4
+    assert lines[-1]["discarded_steps"] < 0.15 * lines[-1]["env_steps"]
+
+
+def test_rbi_evaluates_its_learned_behaviour_too(tmp_path):
+    rbi("train", "rbi-cartpole", "--run", tmp_path, "replay.min_steps=300", "stop.updates=5")
+    assert read_evaluations(Run.open(tmp_path))[-1].variant_means["behaviour"] >= 8  # CartPole's least.
+
+
+def test_weights_whose_values_overflow_still_get_their_evaluation(tmp_path):
+    absurd = ["lr=1e30", "replay.min_steps=300", "stop.updates=1", "eval.episodes=2"]
+    rbi("train", "r2d2-cartpole", "--run", tmp_path, *absurd, timeout=200)
+    assert "q" not in read_evaluations(Run.open(tmp_path))[-1].diagnostics

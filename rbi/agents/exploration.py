@@ -26,7 +26,11 @@ def sample_actions(probabilities: np.ndarray, rng: np.random.Generator) -> tuple
 
 
 class Explorer:
-    def __init__(self, settings: ExplorationSettings, seat: Seat) -> None:
+    def __init__(
+        self, settings: ExplorationSettings, seat: Seat, evaluation_mistakes: float = EVALUATION_MISTAKE_RATE
+    ) -> None:
+        """In an evaluation, this share of a greedy policy's actions is another action."""
+        self._evaluation_mistakes = evaluation_mistakes
         self._settings = settings
         self._seat = seat
         # Players interleave on the ladder, so that each of them spans it.
@@ -49,7 +53,7 @@ class Explorer:
     def _epsilon(self, envs: np.ndarray, standing: Standing, actions: int) -> np.ndarray:
         settings = self._settings
         if self._seat.evaluation:
-            return np.full(len(envs), EVALUATION_MISTAKE_RATE * actions / max(actions - 1, 1))
+            return np.full(len(envs), self._evaluation_mistakes * actions / max(actions - 1, 1))
         if settings.kind == "ladder":
             return self._ladder[envs]
         position = standing.env_steps if settings.unit == "steps" else standing.updates

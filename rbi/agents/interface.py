@@ -17,24 +17,6 @@ from rbi.agents.settings import AgentSettings
 from rbi.config.spaces import Spaces
 
 
-@dataclass(frozen=True)
-class Window:
-    """The stretch of an episode that an agent trains on. One starts at every multiple of `period`."""
-
-    burn_in: int
-    length: int
-    look_ahead: int
-    period: int
-
-    @property
-    def rows(self) -> int:
-        return self.burn_in + self.length + self.look_ahead
-
-    def needs_memory(self, steps: np.ndarray) -> np.ndarray:
-        """Whether a burn-in starts at each step. At step 0 the memory is zero, and is not stored."""
-        return ((steps + self.burn_in) % self.period == 0) & (steps > 0)
-
-
 class Seat(NamedTuple):
     """Whom an actor acts for."""
 
@@ -43,6 +25,7 @@ class Seat(NamedTuple):
     envs: int
     rng: np.random.Generator
     evaluation: bool = False
+    variant: str | None = None  # One of `Agent.variants`.
 
 
 class Standing(NamedTuple):
@@ -111,17 +94,21 @@ class Trainer(nn.Module, ABC):
 class Agent(ABC):
     """An algorithm. It knows nothing of files or processes."""
 
-    window: Window
     recorded: Mapping[str, tuple[int, ...]]
     """The float32 fields that the actor adds to each row, with their shapes. `q`, if there, is the value
     of the action taken, in reward units."""
     networks: nn.Module
     """What the actor needs, and so what snapshots hold."""
     memory_size: int = 0
+    max_lag: int | None = None
+    """Set by an on-policy agent: each window is used once, and only within this many snapshots."""
+    variants: tuple[str, ...] = ()
+    """Other ways to act, which each evaluation scores too."""
 
     def __init__(self, settings: AgentSettings, spaces: Spaces) -> None:
         self.settings = settings
         self.spaces = spaces
+        self.window = settings.window
 
     @abstractmethod
     def actor(self, seat: Seat) -> Actor: ...
@@ -129,9 +116,9 @@ class Agent(ABC):
     @abstractmethod
     def trainer(self) -> Trainer: ...
 
-    @abstractmethod
     def first_priorities(self, trace: Trace) -> Tensor:
         """Priorities [B] of new windows, with the player's recorded outputs standing in for the networks."""
+        return torch.ones(trace.acted.shape[1])
 
 
 def build_agent(settings: AgentSettings, spaces: Spaces, device: torch.device | str = "cpu") -> Agent:

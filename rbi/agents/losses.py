@@ -20,6 +20,15 @@ def regression_losses(errors: Tensor, huber: float | None) -> Tensor:
     return functional.huber_loss(errors, torch.zeros_like(errors), reduction="none", delta=huber)
 
 
+def cross_entropy(probabilities: Tensor, logits: Tensor) -> Tensor:
+    """Over the last axis."""
+    return -(probabilities * logits.log_softmax(-1)).sum(-1)
+
+
+def entropy(probabilities: Tensor) -> Tensor:
+    return torch.special.entr(probabilities).sum(-1)
+
+
 def weighted_mean(losses: Tensor, weights: Tensor, valid: Tensor) -> Tensor:
     """The sum of weight * loss over the valid steps, divided by their number. `weights` is [B]."""
     if losses.shape != valid.shape or weights.shape != losses.shape[1:]:

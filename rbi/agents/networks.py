@@ -1,6 +1,7 @@
 """The networks that agents are built from: a trunk, an optional recurrent core, and a head."""
 
 import copy
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -18,7 +19,9 @@ from rbi.config.spaces import Spaces
 _KERNELS_AND_STRIDES = ((2, 1), (4, 2), (3, 1))
 _SMALL_WEIGHTS = 0.01
 
-Layer = Callable[[int, int], nn.Module]
+Shape = tuple[int, ...]
+Layer = Callable[[int, int], nn.Module]  # From the sizes of its input and output.
+Head = Callable[[int, int, NetworkSettings], nn.Module]  # From the numbers of features and actions.
 
 
 class Sight(NamedTuple):
@@ -74,37 +77,38 @@ class Trunk(nn.Module):
         return self.dense(inputs)
 
 
-def branch(size: int, outputs: int, settings: NetworkSettings, layer: Layer = nn.Linear) -> nn.Sequential:
-    hidden = [layer(size, settings.head), nn.ReLU(inplace=True)] if settings.head else []
-    last = layer(settings.head or size, outputs)
-    if settings.normalise:
-        with torch.no_grad():
-            last.get_parameter("weight").mul_(_SMALL_WEIGHTS)
-            last.get_parameter("bias").zero_()
-    return nn.Sequential(*hidden, last)
+class PlainHead(nn.Sequential):
+    """[..., size] features -> [..., actions, *shape]."""
+
+    def __init__(
+        self, size: int, actions: int, settings: NetworkSettings, layer: Layer = nn.Linear, shape: Shape = ()
+    ) -> None:
+        hidden = [layer(size, settings.head), nn.ReLU(inplace=True)] if settings.head else []
+        last = layer(settings.head or size, actions * math.prod(shape))
+        if settings.normalise:
+            with torch.no_grad():
+                last.get_parameter("weight").mul_(_SMALL_WEIGHTS)
+                last.get_parameter("bias").zero_()
+        super().__init__(*hidden, last, *([nn.Unflatten(-1, (actions, *shape))] if shape else []))
 
 
 class DuelingHead(nn.Module):
-    """Q = V + Adv - mean(Adv)."""
+    """Q = V + Adv - mean(Adv), with the mean over actions."""
 
-    def __init__(self, size: int, actions: int, settings: NetworkSettings) -> None:
+    def __init__(
+        self, size: int, actions: int, settings: NetworkSettings, layer: Layer = nn.Linear, shape: Shape = ()
+    ) -> None:
         super().__init__()
-        self.value = branch(size, 1, settings)
-        self.advantage = branch(size, actions, settings)
+        self.value = PlainHead(size, 1, settings, layer, shape)
+        self.advantage = PlainHead(size, actions, settings, layer, shape)
 
     def forward(self, features: Tensor) -> Tensor:
         advantage = self.advantage(features)
-        return self.value(features) + advantage - advantage.mean(-1, keepdim=True)
+        return self.value(features) + advantage - advantage.mean(features.ndim - 1, keepdim=True)
 
 
 class Network(nn.Module):
-    def __init__(
-        self,
-        spaces: Spaces,
-        settings: NetworkSettings,
-        head: Callable[[int, int, NetworkSettings], nn.Module],
-    ) -> None:
-        """`head` is called with the number of features, the number of actions and the settings."""
+    def __init__(self, spaces: Spaces, settings: NetworkSettings, head: Head) -> None:
         super().__init__()
         recurrent = settings if isinstance(settings, RecurrentNetworkSettings) else None
         self._actions = spaces.action_size
@@ -123,9 +127,8 @@ class Network(nn.Module):
         features = self.trunk(sight.inputs.flatten(0, 1)).unflatten(0, sight.inputs.shape[:2])
         joined = features
         if self.reads_previous_step:
-            one_hot = functional.one_hot(sight.previous_action + 1, self._actions + 1)[
-                ..., 1:
-            ]  # -1: all zero.
+            # No previous action, -1, gives all zeros.
+            one_hot = functional.one_hot(sight.previous_action + 1, self._actions + 1)[..., 1:]
             joined = torch.cat([features, one_hot, sight.previous_reward.unsqueeze(-1)], -1)
         if self.core is not None:
             joined, state = self.core(joined, tuple(half.contiguous() for half in memory[None].chunk(2, -1)))
@@ -133,6 +136,10 @@ class Network(nn.Module):
             if self._skip:
                 joined = torch.cat([joined, features], -1)
         return self.head(joined), memory
+
+    def feed_forward(self, inputs: Tensor) -> Tensor:
+        """[N, ...] -> [N, ...], for a network that reads nothing but its inputs."""
+        return self.head(self.trunk(inputs))
 
     def frozen_copy(self) -> "Network":
         frozen = copy.deepcopy(self).requires_grad_(False)

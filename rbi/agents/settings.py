@@ -1,9 +1,10 @@
 """Settings that several agents share."""
 
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
+from rbi.agents.window import Window
 from rbi.config.settings import Section, Settings
 from rbi.config.spaces import Spaces
 from rbi.errors import UsageError
@@ -66,6 +67,10 @@ class AgentSettings(Settings):
             raise ValueError(f"reward_clip {list(self.reward_clip)} is empty: its min must be below its max")
         return self
 
+    @property
+    def window(self) -> Window:
+        raise NotImplementedError
+
     def check_spaces(self, spaces: Spaces) -> None:
         if spaces.action_kind != self.action_kind:
             raise UsageError(
@@ -75,7 +80,18 @@ class AgentSettings(Settings):
 
 
 class ValueSettings(AgentSettings):
-    """For agents that learn Q by n-step returns."""
+    """For agents that learn Q by n-step returns, from single transitions."""
+
+    defaults: ClassVar[dict[str, Any]] = {
+        "lr": 6.25e-5,
+        "adam_eps": 1.5e-4,
+        "reward_clip": [-1, 1],
+        "life_cut": True,
+        "replay": {"steps": 2_000_000},
+        "store": {
+            "strip_frames": 8
+        },  # A transition reads 7 frames, and pays for every strip that it touches.
+    }
 
     n_step: int = Field(3, ge=1, le=1000, description="Rewards summed before bootstrapping.")
     rescale: bool = Field(False, description="Learn h(Q), which is about its square root.")
@@ -85,14 +101,34 @@ class ValueSettings(AgentSettings):
     network: NetworkSettings = NetworkSettings()
     exploration: ExplorationSettings = ExplorationSettings()
 
+    @property
+    def window(self) -> Window:
+        return Window(burn_in=0, length=1, look_ahead=self.n_step, period=1)
+
+
+class DoubleQSettings(ValueSettings):
+    double: bool = Field(True, description="The online network picks the action that the target one values.")
+
 
 class SequenceSettings(ValueSettings):
-    """For those of them that train on sequences."""
+    """For agents that learn Q from sequences."""
+
+    defaults: ClassVar[dict[str, Any]] = {
+        "gamma": 0.997,
+        "n_step": 5,
+        "rescale": True,
+        "huber": None,
+        "exploration": {"random_warmup": 1000},
+    }
 
     burn_in: int = Field(40, ge=0, le=10_000, description="Steps that only warm up the recurrent state.")
     length: int = Field(80, ge=1, le=10_000, description="Steps of a window that are trained on.")
     period: int = Field(40, ge=1, description="Steps between the starts of two windows.")
     network: RecurrentNetworkSettings = RecurrentNetworkSettings()
+
+    @property
+    def window(self) -> Window:
+        return Window(self.burn_in, self.length, self.n_step, self.period)
 
     @model_validator(mode="after")
     def _every_step_is_trained_on(self) -> Self:

@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from rbi.agents.inputs import Inputs
-from rbi.agents.interface import Batch, Trace, Window
+from rbi.agents.interface import Batch, Trace
 from rbi.agents.networks import Network, Sight
 from rbi.agents.returns import ValueScale, clip_rewards, n_step_returns, training_rewards
 from rbi.agents.settings import ValueSettings
+from rbi.agents.window import Window
 
 
 class Steps:
@@ -41,11 +42,6 @@ class Steps:
     def targets(self, later_values: Tensor) -> Tensor:
         """y = h(R + D v), from values in reward units."""
         return self.scale.to_network(self.reward + self.discount * later_values)
-
-    def recorded_errors(self, trace: Trace) -> tuple[Tensor, Tensor]:
-        """TD errors and targets from the player's `q` and `value` fields."""
-        targets = self.targets(self.later(trace.fields["value"]))
-        return targets - self.scale.to_network(self.now(trace.fields["q"])), targets
 
 
 class SeenSteps(Steps):

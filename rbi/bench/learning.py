@@ -4,6 +4,7 @@ import copy
 import math
 from pathlib import Path
 
+from rbi.agents import AGENTS
 from rbi.bench.measuring import Result, alternate
 from rbi.bench.recordings import record
 from rbi.learner.loop import Learner
@@ -11,7 +12,7 @@ from rbi.machine.shutdown import Shutdown
 from rbi.store.lease import Lease
 from rbi.store.trajectories import ShardWriter
 
-_TARGETS = {"r2d2-pong": 0.9}
+_TARGETS = {"r2d2-pong": 0.9} | {f"{agent}-pong": 0.85 for agent in AGENTS if agent != "r2d2"}
 _STEPS_PER_ROUND = 320
 
 
@@ -34,7 +35,9 @@ def _measure(folder: Path, preset: str, rounds: int) -> Result:
             writer.publish(shard := next(shards))
             published += shard.meta.steps
 
-    publish(settings.replay.min_steps + 4 * _STEPS_PER_ROUND)  # A little ahead, as players are.
+    publish(
+        settings.replay.min_steps + 2 * max(_STEPS_PER_ROUND, settings.batch_size * settings.window.length)
+    )
     with Lease(run, settings.store.lease_seconds, Shutdown()) as lease:
         learner = Learner(run, settings, lease, Shutdown())
         training = learner.training

@@ -14,10 +14,11 @@ def status(run: RunArgument, json: Json = False) -> None:
     Example: rbi status runs/pong
     """
     from rbi.cli.progress import describe_evaluation
-    from rbi.inspect.status import read_status
+    from rbi.inspect.status import mark_silent, read_status
     from rbi.store.run import Run
 
-    now = read_status(Run.open(run))
+    now = read_status(opened := Run.open(run))
+    mark_silent(opened, now)
     if json:
         output.print_json(now.model_dump())
         return

@@ -129,6 +129,8 @@ def evaluate(
         output.print_json(evaluation.model_dump())
     else:
         print(f"{describe_evaluation(evaluation)}, mean length {evaluation.mean_length:.0f}")
+        for name, mean in evaluation.variant_means.items():
+            print(f"acting by its {name}: mean {mean:.5g}")
 
 
 def bench(

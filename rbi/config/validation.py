@@ -14,7 +14,10 @@ from rbi.errors import UsageError, suggestion
 AnySettings = TypeVar("AnySettings", bound=Settings)
 
 
-def validate(tree: Mapping[str, Any], kind: type[AnySettings]) -> AnySettings:
+def validate(
+    tree: Mapping[str, Any], kind: type[AnySettings], agents: Mapping[str, type[Settings]]
+) -> AnySettings:
+    """`agents` lets a message say whose key an unknown one is."""
     try:
         return kind.model_validate(merge({"env": {}, **kind.defaults}, tree))
     except ValidationError as error:
@@ -23,7 +26,7 @@ def validate(tree: Mapping[str, Any], kind: type[AnySettings]) -> AnySettings:
         by_key: dict[str, str] = {}
         for details in error.errors():
             key = _key_of(details, keys)
-            by_key.setdefault(key, _explain(details, key, keys, tree.get("agent")))
+            by_key.setdefault(key, _explain(details, key, keys, tree.get("agent"), agents))
         raise UsageError("\n".join(by_key.values())) from None
 
 
@@ -43,8 +46,12 @@ def _key_of(details: ErrorDetails, keys: list[str]) -> str:
     return next((key for key in keys if dotted.startswith(f"{key}.")), dotted)
 
 
-def _explain(details: ErrorDetails, key: str, keys: list[str], agent: object) -> str:
+def _explain(
+    details: ErrorDetails, key: str, keys: list[str], agent: object, agents: Mapping[str, type[Settings]]
+) -> str:
     if details["type"] == "extra_forbidden":
+        if owners := [name for name, kind in agents.items() if key in dict(described_keys(kind))]:
+            return f"Unknown key '{key}' for agent {agent}. It is a setting of {', '.join(owners)}."
         misplaced = [known for known in keys if known.rpartition(".")[2] == key.rpartition(".")[2]]
         hint = suggestion(key, misplaced) or suggestion(misplaced[0] if misplaced else key, keys)
         return f"Unknown key '{key}' for agent {agent}.{hint}"

@@ -10,6 +10,7 @@ from gymnasium import spaces as gym_spaces
 
 from rbi.config.settings import EnvSettings
 from rbi.config.spaces import Spaces
+from rbi.envs import minatar
 from rbi.envs.interface import Outcome
 from rbi.errors import RunError, UsageError
 
@@ -22,7 +23,8 @@ def make_env(settings: EnvSettings) -> gymnasium.Env:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)
         kwargs: dict[str, Any] = {"disable_env_checker": True, **settings.kwargs}
-        return gymnasium.make(settings.id, **kwargs)
+        make = minatar.make if settings.id.startswith(minatar.PREFIX) else gymnasium.make
+        return make(settings.id, **kwargs)
 
 
 def gym_spaces_of(env: gymnasium.Env, settings: EnvSettings) -> Spaces:

@@ -30,6 +30,8 @@ def probe_spaces(settings: EnvSettings) -> Spaces:
         raise UsageError(
             f"env.id: unknown environment '{settings.id}'.{suggestion(settings.id, known)}"
         ) from None
+    except UsageError:
+        raise
     except Exception as error:  # The environment's own code may raise anything.
         raise UsageError(f"env.id: cannot build '{settings.id}': {type(error).__name__}: {error}") from None
     try:

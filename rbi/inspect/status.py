@@ -1,5 +1,9 @@
 """Where a run stands, and what each of its processes is doing."""
 
+import os
+import time
+from collections.abc import Iterator
+
 from pydantic import BaseModel
 
 from rbi.errors import DamagedFileError
@@ -7,9 +11,13 @@ from rbi.store import files
 from rbi.store.evaluations import Evaluation
 from rbi.store.heartbeat import Heartbeat, read_heartbeat
 from rbi.store.progress import LeaseRecord, Progress, read_lease
+from rbi.store.pulse import beat_interval
 from rbi.store.run import Run
 from rbi.store.shard_file import read_shard_meta
 from rbi.store.trajectories import ShardId
+
+_MISSED_BEATS = 2
+_LOOK_SECONDS = 0.2
 
 
 class PlayerStatus(BaseModel):
@@ -68,6 +76,34 @@ def read_status(run: Run) -> Status:
     )
 
 
+def mark_silent(run: Run, status: Status) -> None:
+    """Watch the jobs that seem to run on other hosts. Only a counter that advances proves that they do."""
+    waiting = dict(_beats_elsewhere(run))
+    store = run.manifest.config["store"]
+    deadline = time.monotonic() + _MISSED_BEATS * beat_interval(
+        max(store["lease_seconds"], store["lost_seconds"])
+    )
+    while waiting and time.monotonic() < deadline:
+        time.sleep(_LOOK_SECONDS)
+        waiting = {job: beat for job, beat in _beats_elsewhere(run) if waiting.get(job) == beat}
+    jobs: dict[int | None, LearnerStatus | PlayerStatus] = {None: status.learner}
+    jobs |= {player.id: player for player in status.players}
+    for job in waiting.keys() & jobs.keys():
+        jobs[job].state, jobs[job].reason = "silent", "its heartbeat stands still"
+
+
+def _beats_elsewhere(run: Run) -> Iterator[tuple[int | None, int]]:
+    """Yield each player's id with its beat, and None with the learner's."""
+    record = read_lease(run)
+    if record and not record.released and not record.holder.is_local():
+        yield None, record.beat
+    lost = record.progress.lost_players if record else []
+    for player in files.numbers_in(run.players, ".json"):
+        heartbeat = None if player in lost else read_heartbeat(run, player)
+        if heartbeat and heartbeat.state != "ended" and not heartbeat.process.is_local():
+            yield player, heartbeat.beat
+
+
 def _count_unread(run: Run, progress: Progress) -> tuple[int, int]:
     """Count the steps and finished episodes in the shards that no learner has read yet."""
     steps = episodes = 0
@@ -81,8 +117,9 @@ def _count_unread(run: Run, progress: Progress) -> tuple[int, int]:
                 episodes += sum(piece.finished for piece in meta.pieces)
             except FileNotFoundError:
                 break
-            except DamagedFileError:
-                pass  # Its steps count nowhere, and `rbi verify` names it.
+            except DamagedFileError as error:  # Its steps count nowhere, and `rbi verify` names it.
+                if not os.path.lexists(error.path):
+                    break
             number += 1
     return steps, episodes
 

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from rbi.errors import DamagedFileError
 from rbi.store import files, snapshots
 from rbi.store.checkpoints import valid_checkpoints
+from rbi.store.evaluations import Evaluation
 from rbi.store.filmstrip import FilmstripError
 from rbi.store.heartbeat import Heartbeat, read_heartbeat
 from rbi.store.progress import LeaseRecord, read_progress
@@ -16,7 +17,7 @@ from rbi.store.run import Run
 from rbi.store.shard import Piece, Shard
 from rbi.store.shard_file import read_shard
 from rbi.store.tensor_file import read_tensors
-from rbi.store.trajectories import ShardId, deleted_below
+from rbi.store.trajectories import Deleted, ShardId, deleted_below
 
 Content = TypeVar("Content")
 
@@ -114,7 +115,14 @@ class _Check:
                 self._problem(path, "is missing")
 
     def _status_files(self) -> Iterator[tuple[Path, type[BaseModel]]]:
-        for folder, kind in ((self._run.players, Heartbeat), (self._run.control / "learner", LeaseRecord)):
+        run = self._run
+        yield run.control / "deleted.json", Deleted
+        kinds: dict[Path, type[BaseModel]] = {
+            run.players: Heartbeat,
+            run.control / "learner": LeaseRecord,
+            run.evaluation / "results": Evaluation,
+        }
+        for folder, kind in kinds.items():
             for number in files.numbers_in(folder, ".json"):
                 yield folder / f"{number}.json", kind
 

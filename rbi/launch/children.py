@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 _SUPERVISED = "RBI_SUPERVISED"
 _ORPHAN_GRACE_SECONDS = 30
 _MOST_FAILURES = 3
+_MOST_FRUITLESS_STARTS = 5
 _HEALTHY_SECONDS = 120
 
 
@@ -33,7 +34,7 @@ class Child:
         self.name = name
         self._command = [sys.executable, "-P", "-m", "rbi", *arguments]
         self._restart_on_error = restart_on_error
-        self._failures = 0
+        self._failures = self._fruitless = self._work_done = 0
         self._start()
 
     @property
@@ -44,8 +45,8 @@ class Child:
     def exit_code(self) -> int | None:
         return self._process.poll()
 
-    def keep_alive(self) -> None:
-        """Restart it if it has ended. One that keeps failing by itself ends the run."""
+    def keep_alive(self, work_done: int) -> None:
+        """Restart it if it has ended, unless it keeps failing, or dying while `work_done` stands still."""
         if (code := self.exit_code) is None:
             return
         self.join()
@@ -54,6 +55,13 @@ class Child:
             self._failures = 1 if healthy else self._failures + 1
             if not self._restart_on_error or code == UsageError.exit_code or self._failures >= _MOST_FAILURES:
                 raise ChildFailedError(self.name, code)
+        self._fruitless = self._fruitless + 1 if work_done <= self._work_done else 1
+        self._work_done = work_done
+        if self._fruitless >= _MOST_FRUITLESS_STARTS:
+            raise RunError(
+                f"The {self.name} was killed {self._fruitless} times before it got any work done. "
+                "The usual cause is too little memory."
+            )
         cause = signal.Signals(-code).name if code < 0 else f"exit code {code}"
         log.warning("the %s ended (%s), and is restarted", self.name, cause)
         self._start()

@@ -2,13 +2,16 @@
 
 import logging
 import os
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from rbi.config.settings import StoreSettings
 from rbi.errors import UsageError
 from rbi.launch import prepare
 from rbi.launch.children import Child, is_supervised, job_shutdown
 from rbi.machine.resources import prepare_for_compute, usable_cores
+from rbi.machine.shutdown import Shutdown
 from rbi.store.run import Run
 
 log = logging.getLogger(__name__)
@@ -21,6 +24,8 @@ def learn(path: Path, overrides: Sequence[str], threads: int | None) -> None:
     run = Run.open(path)
     settings = prepare.stored_settings(run, overrides)
     prepare.check_devices(settings.learner.device)
+    if settings.eval.cpu_share:
+        prepare.check_environment(run, settings)
     with prepare.take_over(run, settings, shutdown, reopen=not is_supervised()) as lease:
         evaluator = (
             Child("evaluator", ["eval", "--follow", "--", str(path)]) if settings.eval.cpu_share else None
@@ -30,8 +35,9 @@ def learn(path: Path, overrides: Sequence[str], threads: int | None) -> None:
             from rbi.learner.loop import Learner
 
             def keep_evaluator_alive() -> None:
+                latest = lease.progress.latest_evaluation
                 if evaluator and not shutdown.requested:
-                    evaluator.keep_alive()
+                    evaluator.keep_alive(latest.weights_version if latest else 0)
 
             ending = Learner(run, settings, lease, shutdown, keep_evaluator_alive).run()
         finally:
@@ -47,16 +53,18 @@ def play(path: Path, index: int | None, players: int | None, threads: int | None
     run = Run.open(path)
     settings = prepare.stored_settings(run)
     slurm_index, slurm_players = _slurm_seat()
+    players = players or (slurm_players if index is None else None) or settings.players
     index = slurm_index if index is None else index
-    players = players or slurm_players or settings.players
     if index >= players:
         raise UsageError(f"--index {index} must be below --of, which is {players}.")
-    if (reason := run.stop_reason()) is not None:
-        if not is_supervised():
-            log.info("the run has ended (%s). `rbi learn` reopens it", reason)
-        return
     prepare.check_devices(settings.player.device)
+    prepare.check_environment(run, settings)
     prepare.require_writable(run)
+    if run.stop_reason() is not None:
+        if is_supervised() or not _await_reopening(run, settings.store, shutdown):
+            return
+        run = Run.open(path)  # The learner may have changed its settings.
+        settings = prepare.stored_settings(run)
     threads = settings.player.threads or threads or usable_cores()
     prepare_for_compute(threads)
     from rbi.player.loop import Player
@@ -67,6 +75,20 @@ def play(path: Path, index: int | None, players: int | None, threads: int | None
     reason = player.run()
     if not is_supervised():
         log.info("player %d has ended after %s steps: %s", player.id, f"{player.published_steps:,}", reason)
+
+
+def _await_reopening(run: Run, settings: StoreSettings, shutdown: Shutdown) -> bool:
+    """A player may start before the learner that will extend an ended run."""
+    seconds = settings.reopen_seconds
+    log.info(
+        "the run has ended (%s). Waiting up to %g s for `rbi learn` to reopen it", run.stop_reason(), seconds
+    )
+    deadline = time.monotonic() + seconds
+    while run.stop_reason() is not None:
+        if shutdown.requested or time.monotonic() >= deadline:
+            return False
+        shutdown.sleep(settings.poll_seconds)
+    return True
 
 
 def follow_with_evaluations(path: Path) -> None:

@@ -10,6 +10,7 @@ from rbi.launch import prepare
 from rbi.launch.children import Child, ChildFailedError
 from rbi.machine.resources import usable_cores
 from rbi.machine.shutdown import Shutdown
+from rbi.store.progress import read_progress
 from rbi.store.run import Run
 
 log = logging.getLogger(__name__)
@@ -66,21 +67,24 @@ def _supervise(run: Run, children: list[Child], shutdown: Shutdown, on_tick: Cal
                 return
         elif not shutdown.requested:
             for child in ended:
-                child.keep_alive()
+                progress = read_progress(run)
+                child.keep_alive(progress.updates if child is learner else progress.env_steps)
         on_tick(run)
         shutdown.sleep(_TICK_SECONDS)
-    log.info("%s: saving and ending. Once more ends at once", shutdown.reason)
+    log.info("%s: saving and ending. A second Ctrl-C ends at once", shutdown.reason)
 
 
 def _end(children: list[Child], shutdown: Shutdown) -> None:
-    requests, deadline = max(1, shutdown.requests), time.monotonic() + _EXIT_SECONDS
+    interrupts, deadline = max(1, shutdown.interrupts), time.monotonic() + _EXIT_SECONDS
     for child in children:
         child.ask_to_end()
     while (
         any(child.running for child in children)
-        and shutdown.requests <= requests
+        and shutdown.interrupts <= interrupts
         and time.monotonic() < deadline
     ):
         time.sleep(_TICK_SECONDS / 2)
     for child in children:
+        if child.running:
+            log.warning("the %s is killed before it has saved", child.name)
         child.join(0)

@@ -35,7 +35,17 @@ def create_run(path: Path, settings: AgentSettings) -> Run:
 def open_to_resume(path: Path, settings: AgentSettings) -> Run:
     run = Run.open(path)
     _check_agrees(run, settings)
+    check_environment(run, settings)
     return run
+
+
+def check_environment(run: Run, settings: AgentSettings) -> None:
+    """This machine may lack the environment's package, or have another version of it."""
+    stored, found = run.spaces.model_dump(), probe_spaces(settings.env).model_dump()
+    if differences := [
+        f"{key} was {stored[key]} and is {found[key]}" for key in stored if stored[key] != found[key]
+    ]:
+        raise UsageError(f"{settings.env.id} has changed since the run began: {'; '.join(differences)}.")
 
 
 def take_over(run: Run, settings: AgentSettings, shutdown: Shutdown, *, reopen: bool) -> Lease:

@@ -26,6 +26,7 @@ def evaluate(
     run = Run.open(path)
     settings = prepare.stored_settings(run)
     snapshot = choose_snapshot(run, weights)
+    prepare.check_environment(run, settings)
     if store:
         prepare.require_writable(run)
     prepare_for_compute(1)

@@ -62,7 +62,12 @@ class Intake:
 
     def reload(self, shard_id: ShardId, place: int) -> None:
         """Put back a shard that the ledger already counts."""
-        if (data := files.read_if_present(self._path(shard_id))) is None:
+        try:
+            data = files.read_published(self._path(shard_id))
+        except DamagedFileError as error:
+            log.warning("%s; it is skipped", error)
+            return
+        if data is None:
             log.warning("%s is missing, and is skipped", self._path(shard_id))
         else:
             self._add(shard_id, data, place)

@@ -9,8 +9,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from rbi.agents.settings import AgentSettings
+from rbi.errors import RunError
 from rbi.learner.evaluations import EvaluationPlan
-from rbi.learner.pace import Pace
+from rbi.learner.pace import choose_pace
 from rbi.learner.reporting import Reporter
 from rbi.learner.retention import Retention
 from rbi.learner.training import NotFiniteError, Outcome, Training
@@ -44,11 +45,12 @@ class Learner:
         self._zero_time = time.monotonic() - lease.progress.seconds
         self.training = Training(run, settings, lease.number, shutdown)
         self._intake, self._effort = self.training.intake, self.training.effort
-        self._pace = Pace(settings)
+        self._pace = choose_pace(settings, self.training.replay)
         self._retention = Retention(run, settings.store, self.training.replay, self._intake)
         self._evaluations = EvaluationPlan(run, settings.eval, lease.progress)
         self._reporter = Reporter(run, lease.number)
         self._version = lease.progress.weights_version
+        self.training.replay.note_weights_version(self._version)
         newest = max([self._version, *snapshots.stored_versions(run)])
         # A frozen learner that wakes may write one more snapshot before it sees that it was replaced.
         self._next_version = newest + (2 if lease.number > 1 else 1)
@@ -83,7 +85,9 @@ class Learner:
             return ending
         if self._can_update():
             self._update()
-        elif self._intake.caught_up:
+        elif not self._intake.caught_up:
+            self._poll()
+        else:
             with self._reporter.timing("wait_share"):
                 self._shutdown.sleep(self._polled_at + self._settings.store.poll_seconds - time.monotonic())
         return None
@@ -98,7 +102,7 @@ class Learner:
 
     def _can_update(self) -> bool:
         env_steps = self._intake.ledger.env_steps
-        return self._pace.may_update(env_steps, self._effort.samples) and self.training.replay.has_windows
+        return self._pace.may_update(env_steps, self._effort.samples) and self.training.replay.can_draw
 
     def _ending(self) -> Ending | None:
         stop, latest = self._settings.stop, self._evaluations.latest
@@ -121,7 +125,11 @@ class Learner:
 
     def _poll(self) -> None:
         self._lease.check()
-        self._on_poll()
+        try:
+            self._on_poll()
+        except RunError:  # The evaluator has failed, but the training so far is good.
+            self._write(self.training.save)
+            raise
         self._stop_request = self._run.stop_reason()
         with self._reporter.timing("sample_share"):
             self._intake.poll(self._version)
@@ -135,12 +143,14 @@ class Learner:
         self._evaluations.request_if_due(self._version)
         if self._can_update():
             self._publish("learning")
+        elif not self._intake.discovery.players("live"):
+            self._publish("waiting", "no player is running")
         elif self._intake.ledger.env_steps < self._settings.replay.min_steps:
             self._publish("waiting", f"the replay needs {self._settings.replay.min_steps:,} steps")
         else:
             self._publish(
                 "waiting",
-                "ahead of the players" if self.training.replay.has_windows else "no whole window yet",
+                "ahead of the players" if self.training.replay.can_draw else "too few steps for a batch",
             )
         self._polled_at = time.monotonic()
 
@@ -170,6 +180,7 @@ class Learner:
             / max(1, ledger.env_steps - self._settings.replay.min_steps),
             "importance_exponent": self.training.importance_exponent,
             **{name: statistics.fmean(recent) for name, recent in averaged.items() if recent},
+            **self.training.replay.metrics(),
             **outcome.metrics,
         }
         self._reporter.report(ledger.env_steps, self._effort.updates, values)
@@ -183,6 +194,7 @@ class Learner:
         self._write(lambda: snapshots.write_snapshot(self._run, snapshot))
         self._version, self._snapshot_updates = snapshot.version, snapshot.updates
         self._next_version += 1
+        self.training.replay.note_weights_version(self._version)
         pinned = {self._lease.progress.weights_version, *self._evaluations.pinned_versions}
         self._lease.amend(weights_version=self._version)
         snapshots.prune_snapshots(self._run, self._settings.store.keep_snapshots, pinned)
@@ -236,7 +248,7 @@ class Learner:
     def _publish(self, state: LearnerState, reason: str = "") -> None:
         ledger, discovery = self._intake.ledger, self._intake.discovery
         live = len(discovery.players("live"))
-        can_sample = self.training.replay.has_windows
+        can_sample = self.training.replay.can_draw
         progress = Progress(
             state=state,
             reason=reason,

@@ -1,6 +1,8 @@
 """The learner's side of the limiter, which makes a run learn alike with 2 players and with 200."""
 
-from rbi.config.settings import Settings
+from rbi.agents.settings import AgentSettings
+from rbi.replay.queue import Queue
+from rbi.replay.replay import Replay
 
 SLACK_SHARDS = 2
 """How many shards each live player may be ahead of the learner."""
@@ -9,7 +11,7 @@ SLACK_SHARDS = 2
 class Pace:
     """Steps count from the end of the warm-up. A sample is one learning step of one window."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: AgentSettings) -> None:
         self._ratio = settings.replay.samples_per_step
         self._warm_up = settings.replay.min_steps
         self._shard_steps = settings.player.shard_steps
@@ -27,3 +29,25 @@ class Pace:
         paid_for = self._warm_up + samples / self._ratio
         base = paid_for if can_sample else max(paid_for, env_steps)
         return int(min(base + SLACK_SHARDS * self._shard_steps * max(1, live_players), self._step_limit))
+
+
+class QueuePace(Pace):
+    """Lets players fill the batch after the one in training, and no more, since the rest would go stale."""
+
+    def __init__(self, settings: AgentSettings, queue: Queue) -> None:
+        super().__init__(settings)
+        self._queue, self._length = queue, settings.window.length
+        # A segment that spans two shards is already an iteration old when it arrives.
+        self._wanted = settings.batch_size * (2 if queue.max_lag > 2 else 1)
+
+    def may_update(self, env_steps: int, samples: int) -> bool:
+        return self._ratio is not None or env_steps < self._step_limit
+
+    def allowance(self, env_steps: int, samples: int, live_players: int, can_sample: bool) -> int | None:
+        if self._ratio is None:
+            return None
+        return int(min(env_steps + (self._wanted - len(self._queue)) * self._length, self._step_limit))
+
+
+def choose_pace(settings: AgentSettings, replay: Replay) -> Pace:
+    return QueuePace(settings, replay) if isinstance(replay, Queue) else Pace(settings)

@@ -56,6 +56,7 @@ class Reporter:
         values = (
             evaluation.model_dump(include={"mean", "std", "min", "max", "mean_length"})
             | evaluation.diagnostics
+            | {f"{name}_mean": mean for name, mean in evaluation.variant_means.items()}
         )
         metrics = {f"eval/{name}": value for name, value in values.items()}
         self._write(evaluation.env_steps, evaluation.updates, {"seconds": seconds, **metrics})

@@ -20,7 +20,7 @@ from rbi.learner.reporting import Reporter
 from rbi.machine import resources
 from rbi.machine.shutdown import Shutdown
 from rbi.replay.loader import Loader
-from rbi.replay.replay import Replay
+from rbi.replay.queue import build_replay
 from rbi.store import snapshots
 from rbi.store.run import Run
 
@@ -33,7 +33,7 @@ class NotFiniteError(RunError):
     def __init__(self, what: str, updates: int) -> None:
         super().__init__(
             f"Training diverged: {what} not finite at update {updates}. Nothing was published from it. "
-            "Try a lower lr, or reward_clip."
+            "Try a lower lr, or reward_clip, in a new --run folder."
         )
 
 
@@ -50,7 +50,9 @@ class Training:
         device = choose_device(settings.learner.device)
         self.agent = build_agent(settings, run.spaces, device)
         self.trainer = self.agent.trainer()
-        self.replay = Replay(self.agent, int(settings.learner.memory_share * resources.available_memory()))
+        self.replay = build_replay(
+            self.agent, int(settings.learner.memory_share * resources.available_memory())
+        )
         self.checkpoints = Checkpoints(run, settings, lease)
         self._rng = np.random.default_rng([settings.seed, LEARNER_STREAM])
 

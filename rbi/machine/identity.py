@@ -18,9 +18,12 @@ class ProcessIdentity(BaseModel):
     def current(cls) -> "ProcessIdentity":
         return cls(host=socket.gethostname(), pid=os.getpid(), pid_space=_pid_space())
 
+    def is_local(self) -> bool:
+        return (self.host, self.pid_space) == (socket.gethostname(), _pid_space())
+
     def known_dead(self) -> bool:
         """False means alive, or on another host."""
-        if (self.host, self.pid_space) != (socket.gethostname(), _pid_space()):
+        if not self.is_local():
             return False
         try:
             return psutil.Process(self.pid).status() == psutil.STATUS_ZOMBIE

@@ -11,7 +11,7 @@ class Shutdown:
     # A plain flag: a signal handler that set a threading.Event could deadlock on the event's lock.
     def __init__(self) -> None:
         self.reason: str | None = None
-        self.requests = 0
+        self.interrupts = 0
 
     @classmethod
     def on_signals(cls) -> "Shutdown":
@@ -28,7 +28,7 @@ class Shutdown:
 
     def request(self, reason: str) -> None:
         self.reason = self.reason or reason
-        self.requests += 1
+        self.interrupts += reason == signal.SIGINT.name
 
     def sleep(self, seconds: float) -> None:
         """Sleep, but wake early on a request."""

@@ -5,6 +5,7 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from statistics import fmean
 
 import numpy as np
 
@@ -40,7 +41,7 @@ class Evaluator:
         self._agent = build_agent(settings, run.spaces, choose_device(settings.player.device))
         self._env_count = min(episodes, _MOST_ENVS)
         self._envs = make_envs(settings.env, self._env_count, training=False)
-        self._numbers = Counter(run.counters, "episode").take if store else itertools.count().__next__
+        self._numbers = Counter(run.counters, "episode")
 
     def evaluate(
         self,
@@ -51,27 +52,16 @@ class Evaluator:
         """Every game that starts is finished, so short ones are not favoured. None if interrupted."""
         began = time.process_time()
         import_state(self._agent.networks, snapshot.weights)
-        numbers = (persist(self._numbers, self._shutdown) for _ in range(self._episodes))
+        writer = None
+        if self._store:
+            writer = persist(lambda: ShardWriter(self._run, self._run.evaluation), self._shutdown)
         seat = Seat(0, 1, self._env_count, rng, evaluation=True)
-        rollout = Rollout(self._agent, self._envs, seat, lambda: next(numbers, None))
-        rollout.weights_version, rollout.standing = (
-            snapshot.version,
-            Standing(snapshot.updates, snapshot.env_steps),
-        )
-        writer = (
-            persist(lambda: ShardWriter(self._run, self._run.evaluation), self._shutdown)
-            if self._store
-            else None
-        )
-        tally = _Tally(self._settings)
-        while not rollout.idle:
-            rollout.step()
-            if self._shutdown.requested:
-                rollout.abandon()
-            if rollout.idle or rollout.recorder.steps >= _SHARD_STEPS:
-                self._take_shard(rollout, tally, writer)
-                on_progress(len(tally.finished), tally.steps)
-        if len(tally.finished) < self._episodes:
+        tally = self._play(snapshot, seat, writer, on_progress)
+        variants = {
+            name: self._play(snapshot, seat._replace(variant=name), None, on_progress)
+            for name in self._agent.variants
+        }
+        if any(len(each.finished) < self._episodes for each in [tally, *variants.values()]):
             return None
         finished = sorted(tally.finished, key=lambda piece: piece.episode)
         scores = np.array([piece.score for piece in finished])
@@ -86,7 +76,10 @@ class Evaluator:
             max=scores.max(),
             mean_length=tally.steps / len(finished),
             scores=scores.tolist(),
-            diagnostics={name: total / tally.steps for name, total in tally.sums.items()},
+            diagnostics={
+                name: total / tally.steps for name, total in tally.sums.items() if np.isfinite(total)
+            },
+            variant_means={name: fmean(p.score for p in each.finished) for name, each in variants.items()},
             cpu_seconds=time.process_time() - began,
             folder=writer.player if writer else None,
         )
@@ -112,6 +105,28 @@ class Evaluator:
         rng = np.random.default_rng([self._settings.seed, EVALUATION_STREAM, wanted])
         if snapshot and (evaluation := self.evaluate(snapshot, rng)):
             persist(lambda: write_evaluation(self._run, wanted, evaluation), self._shutdown)
+
+    def _play(
+        self,
+        snapshot: snapshots.Snapshot,
+        seat: Seat,
+        writer: ShardWriter | None,
+        on_progress: Callable[[int, int], None],
+    ) -> "_Tally":
+        take_number = self._numbers.take if writer else itertools.count().__next__
+        numbers = (persist(take_number, self._shutdown) for _ in range(self._episodes))
+        rollout = Rollout(self._agent, self._envs, seat, lambda: next(numbers, None))
+        rollout.weights_version = snapshot.version
+        rollout.standing = Standing(snapshot.updates, snapshot.env_steps)
+        tally = _Tally(self._settings)
+        while not rollout.idle:
+            rollout.step()
+            if self._shutdown.requested:
+                rollout.abandon()
+            if rollout.idle or rollout.recorder.steps >= _SHARD_STEPS:
+                self._take_shard(rollout, tally, writer)
+                on_progress(len(tally.finished), tally.steps)
+        return tally
 
     def _take_shard(self, rollout: Rollout, tally: "_Tally", writer: ShardWriter | None) -> None:
         shard = rollout.recorder.take_shard()

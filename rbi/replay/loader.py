@@ -4,6 +4,7 @@ The sum tree stays in the learner's process, which hands row ids to the workers.
 buffers and send back a few numbers, so batches never pass through /dev/shm.
 """
 
+import atexit
 import itertools
 import logging
 import multiprocessing
@@ -99,6 +100,7 @@ class Loader:
             worker.join()
         self.workers, self._receipts = [], None
         self._draws.clear()
+        atexit.unregister(self.close)
 
     def _receive(self) -> _Receipt | None:
         try:
@@ -138,12 +140,13 @@ class Loader:
             finally:
                 self.workers = [child for child in multiprocessing.active_children() if child not in others]
                 if self.workers:
+                    atexit.register(self.close)  # Or Python waits for them, since they ignore its SIGTERM.
                     # Torch's handler raises wherever we are when a worker dies, even in mid-checkpoint.
                     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
 
     def _orders(self) -> Iterator[_Order | None]:
         for slot in itertools.cycle(range(len(self._slots))):
-            if self._replay.has_windows:
+            if self._replay.can_draw:
                 self._draws.append(self._replay.draw(self._batch_size, self._rng))
                 yield _Order(slot, self._draws[-1].starts)
             else:

@@ -55,8 +55,14 @@ class Replay:
         return self.storage.end - self.oldest
 
     @property
-    def has_windows(self) -> bool:
+    def can_draw(self) -> bool:
         return self._tree.total > 0
+
+    def note_weights_version(self, version: int) -> None:
+        """A replay uses its windows however old the weights that played them."""
+
+    def metrics(self) -> dict[str, float]:
+        return {}
 
     def add(self, shard: Shard) -> None:
         """Take in a shard, evicting the oldest ones to make room. An `UnfitShardError` changes nothing."""
@@ -136,9 +142,13 @@ class Replay:
         from_step = np.maximum(storage.get("step", rows[reach]) - reach, 0)
         rows = rows[:, (rows.min(0) >= self.oldest) & (storage.get("step", rows[0]) == from_step)]
         if rows.size:
-            priorities = self._agent.first_priorities(trace_of(storage, rows)).numpy()
-            finite = np.nan_to_num(priorities, nan=1.0)  # Huge rewards overflow. The learner then says so.
-            self._tree.set(rows[reach] % storage.size, self._weights_of(finite))
+            self._enter(rows)
+
+    def _enter(self, rows: np.ndarray) -> None:
+        """Make whole windows drawable, given their `Storage.window_rows`."""
+        priorities = self._agent.first_priorities(trace_of(self.storage, rows)).numpy()
+        finite = np.nan_to_num(priorities, nan=1.0)  # Huge rewards overflow. The learner then says so.
+        self._tree.set(rows[self.storage.layout.reach] % self.storage.size, self._weights_of(finite))
 
     def _drop_windows(self, resident: Resident) -> None:
         """Drop the windows that start in a shard, and the later ones that reach back into it."""

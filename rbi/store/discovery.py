@@ -1,11 +1,13 @@
 """Finds new shards by probing each player's next number, so the cost does not grow with the run."""
 
 import logging
+import os
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from rbi.errors import DamagedFileError
 from rbi.store import files
 from rbi.store.heartbeat import read_heartbeat
 from rbi.store.pulse import BEATS_PER_TIMEOUT
@@ -68,7 +70,15 @@ class Discovery:
             watch = self._watches[player]
             shard = ShardId(player, watch.next_shard)
             path = shard.path(self._run.trajectories)
-            data = files.read_if_present(path)
+            try:
+                data = files.read_published(path)
+            except DamagedFileError as error:
+                # An unreadable folder fails for every name, and must not make us skip shards still to come.
+                if os.path.lexists(path):
+                    log.warning("%s; it is skipped", error)
+                    watch.next_shard += 1
+                    waiting.append(player)
+                continue
             if data is None and watch.next_shard >= watch.promised_shards:
                 if watch.state != "live":
                     watch.drained = True

@@ -20,6 +20,8 @@ class Evaluation(BaseModel):
     mean_length: float
     scores: list[float]
     diagnostics: dict[str, float]
+    variant_means: dict[str, float] = {}
+    """Mean scores of the agent's other ways to act, such as RBI's learned behaviour."""
     cpu_seconds: float
     folder: int | None
     """The folder under evaluation/ that holds its episodes, if they were stored."""

@@ -17,6 +17,7 @@ Record = TypeVar("Record", bound=BaseModel)
 MAX_RECORD_BYTES = 16 << 20
 _STALE_ATTEMPTS = 5
 _SERVER_TICK_SECONDS = 0.02
+_READ_PAUSES = (0.1, 1.0)
 
 
 def publish(path: Path, data: bytes) -> None:
@@ -61,6 +62,19 @@ def read_if_present(path: Path, limit: int = -1) -> bytes | None:
             if error.errno != errno.ESTALE or attempt == _STALE_ATTEMPTS:
                 raise
     return None
+
+
+def read_published(path: Path) -> bytes | None:
+    """Read a file that never changes. One that stays unreadable counts as damaged."""
+    for pause in _READ_PAUSES:
+        try:
+            return read_if_present(path)
+        except OSError:
+            time.sleep(pause)
+    try:
+        return read_if_present(path)
+    except OSError as error:
+        raise DamagedFileError(path, f"it cannot be read ({error.strerror})") from None
 
 
 def claim(path: Path) -> bool:

@@ -10,11 +10,15 @@ BEATS_PER_TIMEOUT = 8
 _LONGEST_INTERVAL = 2.0
 
 
+def beat_interval(timeout_seconds: float) -> float:
+    return min(_LONGEST_INTERVAL, timeout_seconds / BEATS_PER_TIMEOUT)
+
+
 class Pulse:
     def __init__(self, beat: Callable[[], None], timeout_seconds: float) -> None:
         """Call `beat` often enough that watchers never see `timeout_seconds` of silence."""
         self._beat = beat
-        self._interval = min(_LONGEST_INTERVAL, timeout_seconds / BEATS_PER_TIMEOUT)
+        self._interval = beat_interval(timeout_seconds)
         self._wake = threading.Event()
         self._closing = False
         self._failing = False

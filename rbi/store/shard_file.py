@@ -66,15 +66,18 @@ def decode_shard(data: bytes, path: Path) -> Shard:
 
 
 def read_shard(path: Path) -> Shard:
-    data = files.read_if_present(path)
+    data = files.read_published(path)
     if data is None:
         raise FileNotFoundError(path)
     return decode_shard(data, path)
 
 
 def read_shard_meta(path: Path) -> ShardMeta:
-    with path.open("rb") as file, _open_archive(file, path) as archive:
-        return _read_meta(archive)
+    try:
+        with path.open("rb") as file, _open_archive(file, path) as archive:
+            return _read_meta(archive)
+    except OSError:
+        return read_shard(path).meta  # Which tries again, and tells a missing file from a damaged one.
 
 
 def _strip_name(first_row: int) -> str:

@@ -25,7 +25,7 @@ def write_tensors(path: Path, arrays: Mapping[str, np.ndarray], info: Mapping[st
 
 def read_tensors(path: Path) -> tuple[Arrays, dict[str, Any]]:
     # Read, never mapped: on NFS, a mapped file that another host deletes gives SIGBUS.
-    data = files.read_if_present(path)
+    data = files.read_published(path)
     if data is None:
         raise FileNotFoundError(path)
     try:

@@ -58,13 +58,13 @@ def stored_shards(root: Path) -> Iterator[ShardId]:
             yield ShardId(player, number)
 
 
-class _Deleted(BaseModel):
+class Deleted(BaseModel):
     below: dict[int, int]
 
 
 def deleted_below(run: Run) -> dict[int, int]:
     """For each player, the number of its first shard that retention has not deleted."""
-    record = files.read_status(run.control / "deleted.json", _Deleted)
+    record = files.read_status(run.control / "deleted.json", Deleted)
     return record.below if record else {}
 
 
@@ -73,6 +73,6 @@ def delete_shards(run: Run, shards: list[ShardId]) -> None:
     below = deleted_below(run)
     for shard in shards:
         below[shard.player] = max(below.get(shard.player, 0), shard.number + 1)
-    files.write_record(run.control / "deleted.json", _Deleted(below=below))
+    files.write_record(run.control / "deleted.json", Deleted(below=below))
     for shard in shards:
         shard.path(run.trajectories).unlink(missing_ok=True)

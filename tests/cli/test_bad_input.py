@@ -77,6 +77,15 @@ def test_a_resume_that_contradicts_the_run_names_both_values(refused, run):
     assert message in refused("learn", run, "gamma=0.5")
 
 
+@pytest.mark.parametrize("command", ["learn", "play"])
+def test_an_environment_that_is_missing_or_has_changed_is_named(refused, run, command):
+    manifest = (run / "run.json").read_text()
+    (run / "run.json").write_text(manifest.replace("CartPole-v1", "not_installed:Mine-v0"))
+    assert "No module named 'not_installed'" in refused(command, run)
+    (run / "run.json").write_text(manifest.replace('"action_size": 2', '"action_size": 3'))
+    assert "has changed since the run began: action_size was 3 and is 2" in refused(command, run)
+
+
 def test_impossible_arguments_are_named(refused, run):
     assert "--index 2 must be below --of" in refused("play", run, "--index=2", "--of=2")
     assert "has no weights yet" in refused("eval", run)
@@ -102,3 +111,19 @@ def test_an_environment_that_always_crashes_ends_the_run_with_its_traceback(tmp_
 def test_help_imports_no_torch():
     code = "import sys, rbi.cli, rbi.inspect.verify, rbi.launch.local; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("agent", "override", "message"),
+    [
+        ("rbi", "c_min=1.1", "c_min = 1.1: should be less than or equal to 1"),
+        ("rbi_rnn", "c_max=0.9", "c_max = 0.9: should be greater than or equal to 1"),
+        ("rainbow", "v_min=100", "v_min (100) must be below v_max (100)"),
+        ("rainbow", "rescale=true", "rescale applies to scalar values only"),
+        ("apex", "c_min=0.5", "'c_min' for agent apex. It is a setting of rbi, rbi_rnn."),
+        ("ppo", "network.lstm=8", "'network.lstm' for agent ppo. It is a setting of r2d2, rbi_rnn."),
+        ("ppo", "learner.workers=2", "learner.workers must be 0 for ppo"),
+    ],
+)
+def test_an_agents_impossible_setting_is_named(refused, tmp_path, agent, override, message):
+    assert message in refused("train", f"{agent}-cartpole", "--run", tmp_path / "run", override)

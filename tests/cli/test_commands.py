@@ -8,6 +8,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from rbi.store.evaluations import read_evaluations
 from rbi.store.metrics import read_metrics
+from rbi.store.progress import read_progress
 from rbi.store.run import Run
 from tests.support.processes import QUICK, folder_content, rbi, rbi_json, wait_for
 
@@ -88,10 +89,12 @@ def test_verify_names_every_damaged_or_missing_file(copy):
     (copy.trajectories / "0/3.npz").write_bytes(b"junk")
     (copy.trajectories / "0/9.npz.1234.tmp").write_bytes(b"never published")
     (copy.weights / "1.safetensors").write_bytes(b"junk")
+    (copy.evaluation / "results/0.json").write_bytes(b"junk")
 
     report = rbi_json("verify", copy.path, code=1)
 
     assert sorted(problem.split(":")[0] for problem in report["problems"]) == [
+        "evaluation/results/0.json is damaged",
         "trajectories/0/1.npz is missing",
         "trajectories/0/3.npz is damaged",
         "weights/1.safetensors is damaged",
@@ -105,12 +108,26 @@ def test_text_from_a_run_does_not_drive_the_terminal(copy):
     assert "[2Jgone" in output and "\x1b" not in output
 
 
+def test_a_job_that_died_on_another_host_is_shown_as_silent(copy):
+    heartbeat = json.loads((copy.players / "0.json").read_text()) | {"state": "playing"}
+    heartbeat["process"]["host"] = "another-node"
+    (copy.players / "0.json").write_text(json.dumps(heartbeat))
+    assert rbi_json("status", copy.path)["players"][0]["state"] == "silent"
+
+
+def test_a_learner_says_that_it_has_no_player_and_a_second_one_is_refused(copy, jobs):
+    learner = jobs.start("learn", copy.path, "stop.env_steps=1e6", "eval.cpu_share=0", "--threads=1")
+    wait_for(lambda: read_progress(copy).reason == "no player is running")
+    assert f"already has a learner: process {learner.pid}" in rbi("learn", copy.path, code=2).stderr
+    learner.terminate()
+    learner.finish()
+
+
 def test_a_finished_run_is_extended_by_separate_jobs(copy, jobs):
-    assert "the run has ended" in rbi("play", copy.path).stderr
+    player = jobs.start("play", copy.path)
+    wait_for(lambda: "the run has ended" in player.output)
     learner = jobs.start("learn", copy.path, "stop.env_steps=5000", "eval.cpu_share=0", "--threads=1")
-    wait_for(lambda: copy.stop_reason() is None)
-    assert "already has a learner" in rbi("learn", copy.path, code=2).stderr
-    jobs.start("play", copy.path).finish()
+    player.finish()
     learner.finish()
     assert rbi_json("status", copy.path)["env_steps"] >= 5000
 

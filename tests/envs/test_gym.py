@@ -1,10 +1,13 @@
+import sys
+
+import gymnasium
 import numpy as np
 import pytest
 
 from rbi.config.settings import EnvSettings
 from rbi.envs.make import make_envs, probe_spaces
 from rbi.envs.recall import Recall
-from rbi.errors import RunError
+from rbi.errors import RunError, UsageError
 from tests.support.envs import CONSTANT
 
 ONE = np.array([0])
@@ -41,3 +44,22 @@ def test_recall_shows_its_cue_once_and_rewards_only_the_right_answer(seed, answe
     steps = [env.step(answer) for _ in range(5)]
     assert [step[0].tolist() for step in steps[:4]] == [[0, 0, 0]] * 3 + [[0, 0, 1]]
     assert [step[1:3] for step in steps] == [(0, False)] * 4 + [(answer == cue, True)]
+
+
+def test_a_minatar_game_is_an_image_and_repeats_from_its_seed():
+    settings = EnvSettings(id="MinAtar/Asterix-v1", kwargs={"sticky_action_prob": 0.9})
+    envs = make_envs(settings, 1, training=True)
+
+    def frames(seed):
+        envs.reset(ONE, [seed])
+        return [envs.step(ONE, ONE + step % 3).observation.tolist() for step in range(30)]
+
+    assert probe_spaces(settings).observation_shape == (10, 10, 4)
+    assert frames(1) == frames(1) != frames(2) == frames(2)
+
+
+def test_without_minatar_the_message_says_how_to_install_it(monkeypatch):
+    monkeypatch.setattr(gymnasium, "registry", {})
+    monkeypatch.setitem(sys.modules, "minatar.gym", None)
+    with pytest.raises(UsageError, match="pip install minatar"):
+        probe_spaces(EnvSettings(id="MinAtar/Breakout-v1"))

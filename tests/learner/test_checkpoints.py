@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from rbi.agents.state import export_state
+from rbi.errors import RunError
 from rbi.inspect.verify import verify
 from rbi.launch.prepare import create_run, load_settings
 from rbi.learner.training import NotFiniteError
@@ -86,6 +87,20 @@ def test_with_no_checkpoint_the_newest_weights_are_the_start(tmp_path):
         assert second.training.effort.updates == 10
         state = export_state(second.training.agent.networks)
         np.testing.assert_equal(state, export_state(first.training.agent.networks))
+
+
+def test_a_failed_evaluator_costs_no_training(tmp_path):
+    def fail():
+        raise RunError("The evaluator failed.")
+
+    run, settings, _ = start(tmp_path)
+    with learner_on(run, settings) as first:
+        learn_until(first, 3)
+        first._on_poll = fail
+        with pytest.raises(RunError, match="evaluator"):
+            first.run()
+    with learner_on(run, settings) as second:
+        assert second.training.effort == first.training.effort
 
 
 def test_a_loss_that_is_not_finite_stops_the_run_and_publishes_nothing(tmp_path):

@@ -33,6 +33,7 @@ def rewritten(change):
 DAMAGE = {
     "a flipped bit": flip_a_byte,
     "cut short": cut_short,
+    "unreadable": lambda path: (path.unlink(), path.mkdir()),
     "empty": lambda path: path.write_bytes(b""),
     "another shard's content": lambda path: path.write_bytes(path.with_name("0.npz").read_bytes()),
     "a NaN": rewritten(lambda s: {"fields": s.fields | {"reward": s.fields["reward"] * np.float32("nan")}}),

@@ -4,9 +4,11 @@ import dataclasses
 
 import torch
 
+from rbi.agents.networks import Sight
 from rbi.launch.prepare import load_settings
-from tests.support.envs import CODED
+from tests.support.envs import CODED, PLAYED, observation_of
 from tests.support.rig import Rig
+from tests.support.windows import window_starts
 
 
 def tiny_rig(folder, agent, *overrides, shards=8):
@@ -38,3 +40,31 @@ def windows_of(batch, which):
 
 def gradient_of(network):
     return torch.cat([parameter.grad.flatten() for parameter in network.parameters()])
+
+
+def outputs_over_episode(agent, network, seed):
+    """A network's output at every observation, by one pass from the start, using nothing stored."""
+    played, padding = PLAYED[seed], [0] * (agent.spaces.frame_stack - 1)
+    frames = [torch.tensor(observation_of(seed, step, (5,))) for step in [*padding, *range(len(played) + 1)]]
+    sight = Sight(
+        agent.inputs(torch.stack(frames)[:, None]),
+        torch.tensor([[-1], *([step.action] for step in played)]),
+        torch.tensor([[0.0], *([step.reward] for step in played)]),
+    )
+    return network(sight, torch.zeros(1, network.memory_size))[0][:, 0].detach()
+
+
+def n_step(seed, t, settings):
+    """Return R, D and the step to bootstrap from, by a plain loop over what was played."""
+    total, discount, later = 0, 1, t
+    for step in PLAYED[seed][t : t + settings.n_step]:
+        total, later, discount = total + discount * step.reward, later + 1, discount * settings.gamma
+        if step.terminated or (step.life_lost and settings.life_cut):
+            return total, 0, later
+    return total, discount, later
+
+
+def learning_steps(rig, batch):
+    """For each window, its importance weight, its episode's seed, and its learning steps."""
+    for weight, (seed, start) in zip(batch.weights.tolist(), window_starts(rig, batch), strict=True):
+        yield weight, seed, range(start, min(start + rig.agent.window.length, len(PLAYED[seed])))

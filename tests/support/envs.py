@@ -68,19 +68,19 @@ def observation_of(seed, step, shape):
 class Constant(gymnasium.Env):
     """The same observation and reward at every step. Only a time limit ends it."""
 
-    observation_space = gymnasium.spaces.Box(-1, 1, (1,), np.float32)
+    observation_space = gymnasium.spaces.Box(-1, 1, (5,), np.float32)
     action_space = gymnasium.spaces.Discrete(2)
 
     def __init__(self, reward=1.0, crash=False):
         self._reward, self._crash = float(reward), crash
 
     def reset(self, *, seed=None, options=None):
-        return np.ones(1, np.float32), {}
+        return np.ones(5, np.float32), {}
 
     def step(self, action):
         if self._crash:
             raise ZeroDivisionError("the environment's own bug")
-        return np.ones(1, np.float32), self._reward, False, False, {}
+        return np.ones(5, np.float32), self._reward, False, False, {}
 
 
 gymnasium.register("Coded-v0", entry_point=Coded)

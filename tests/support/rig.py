@@ -10,7 +10,7 @@ from rbi.learner.intake import Intake
 from rbi.learner.ledger import Ledger
 from rbi.player.rollout import Rollout
 from rbi.replay.loader import Loader
-from rbi.replay.replay import Replay
+from rbi.replay.queue import build_replay
 from rbi.store.counters import Counter
 from rbi.store.trajectories import ShardId, ShardWriter
 
@@ -44,7 +44,7 @@ class Rig:
         self.run = create_run(folder / "run", settings)
         self.agent = build_agent(settings, self.run.spaces)
         self.player = HandPlayer(self.run, settings, self.agent)
-        self.replay = Replay(self.agent, memory_limit)
+        self.replay = build_replay(self.agent, memory_limit)
         self.intake = Intake(self.run, settings, self.replay, Ledger(), {})
         self.loader = Loader(
             self.replay,

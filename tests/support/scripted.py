@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from rbi.agents.interface import Agent, Decision, Trainer, Update, Window
+from rbi.agents.interface import Agent, Decision, Trainer, Update
 from rbi.agents.settings import SequenceSettings
 from rbi.config.sources import merge, read_overrides
 from rbi.config.validation import validate
@@ -25,13 +25,17 @@ def scripted_settings(*overrides):
     base = {
         "agent": "scripted",
         "env": {"id": CODED},
-        "burn_in": 2, "length": 4, "period": 2, "n_step": 2, "batch_size": 8,
+        "burn_in": 2,
+        "length": 4,
+        "period": 2,
+        "n_step": 2,
+        "batch_size": 8,
         "player": {"envs": 2, "shard_steps": 20, "reload_steps": 5},
         "replay": {"steps": 5000, "min_steps": 20, "priority_exponent": 1},
         "eval": {"cpu_share": 0},
         "store": {"poll_seconds": 0.01},
     }
-    return validate(merge(base, read_overrides(overrides)), ScriptedSettings)
+    return validate(merge(base, read_overrides(overrides)), ScriptedSettings, {})
 
 
 def memory_before(seed, step):
@@ -50,7 +54,6 @@ class Scripted(Agent):
 
     def __init__(self, settings, spaces):
         super().__init__(settings, spaces)
-        self.window = Window(settings.burn_in, settings.length, settings.n_step, settings.period)
         self.recorded = {"priority": ()}
         self.networks = nn.Linear(1, 1)
 

@@ -1,0 +1,9 @@
+# Ape-X at the paper's sizes, for a GPU learner and 24 players. Choose the game with env.id.
+agent: apex
+players: 24
+env:
+  id: ALE/MsPacman-v5
+stop:
+  updates: 3_125_000
+learner:
+  workers: 4

@@ -1,0 +1,7 @@
+# PPO at the paper's sizes, for a GPU learner and 1 player. Choose the game with env.id.
+agent: ppo
+players: 1
+env:
+  id: ALE/MsPacman-v5
+stop:
+  updates: 9766

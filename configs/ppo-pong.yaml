@@ -1,0 +1,28 @@
+# A small PPO for Pong on two CPU cores.
+agent: ppo
+env:
+  id: ALE/Pong-v5
+stop:
+  score: 18
+
+length: 32
+batch_size: 32
+minibatch: 128
+clip: 0.2
+lr: 5e-4
+lr_updates: null
+network:
+  channels: [16, 32, 32]
+  features: 256
+  head: 0
+  normalise: true
+
+player:
+  envs: 16
+  shard_steps: 512
+learner:
+  checkpoint_seconds: 120
+eval:
+  episodes: 8
+  every_seconds: 120
+  cpu_share: 0.2

@@ -1,0 +1,9 @@
+# Rainbow at the paper's sizes, for a GPU learner and 1 player. Choose the game with env.id.
+agent: rainbow
+players: 1
+env:
+  id: ALE/MsPacman-v5
+stop:
+  updates: 12_500_000
+learner:
+  workers: 4

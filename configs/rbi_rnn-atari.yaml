@@ -1,0 +1,9 @@
+# Recurrent RBI at the paper's sizes, for a GPU learner and 16 players. Choose the game with env.id.
+agent: rbi_rnn
+players: 16
+env:
+  id: ALE/MsPacman-v5
+stop:
+  updates: 3_125_000
+learner:
+  workers: 4

@@ -1,0 +1,64 @@
+"""Dueling double Q-learning on n-step returns: R2D2 on sequences, and Ape-X on transitions."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rbi.agents.diagnostics import value_diagnostics
+from rbi.agents.exploration import Explorer
+from rbi.agents.interface import Batch, Decision, Percept, Seat, Standing, Update
+from rbi.agents.losses import pick, regression_losses, weighted_mean
+from rbi.agents.networks import Sight
+from rbi.agents.returns import ValueScale
+from rbi.agents.settings import DoubleQSettings
+from rbi.agents.values import ValueAgent, ValueTrainer
+
+
+class DoubleQ(ValueAgent):
+    settings: DoubleQSettings
+
+    def actor(self, seat: Seat) -> "GreedyActor":
+        return GreedyActor(self, Explorer(self.settings.exploration, seat))
+
+    def trainer(self) -> "DoubleQTrainer":
+        return DoubleQTrainer(self)
+
+
+class GreedyActor:
+    def __init__(self, agent: DoubleQ, explorer: Explorer) -> None:
+        self._agent, self._explorer = agent, explorer
+        self._one_hot = np.eye(agent.spaces.action_size, dtype=np.float32)
+
+    def act(self, percept: Percept, memory: Tensor, standing: Standing) -> Decision:
+        agent = self._agent
+        outputs, memory = agent.q(Sight.of(percept, agent.inputs, agent.settings), memory)
+        return self._decide(outputs[0], memory, percept, standing)
+
+    def _decide(self, outputs: Tensor, memory: Tensor, percept: Percept, standing: Standing) -> Decision:
+        greedy = outputs.cpu().numpy().argmax(1)
+        q = ValueScale(self._agent.settings.rescale).to_rewards(outputs).cpu().numpy()  # [K, A]
+        choice = self._explorer.choose(self._one_hot[greedy], percept, standing)
+        recorded = {
+            "behaviour_prob": choice.probability,
+            "q": q[np.arange(len(q)), choice.action],
+            "value": q.max(1),
+        }
+        return Decision(choice.action, recorded, memory, choice.epsilon)
+
+
+class DoubleQTrainer(ValueTrainer[DoubleQ]):
+    def update(self, batch: Batch, updates: int, diagnose: bool) -> Update:
+        agent, settings = self.agent, self.agent.settings
+        steps = self.begin(batch, updates)
+        online, target = steps.run(agent.q, batch.memory), steps.run(self.target, batch.memory)
+        with torch.no_grad():
+            best = (online if settings.double else target).later.argmax(-1)
+            targets = steps.targets(steps.scale.to_rewards(pick(target.later, best)))
+        errors = targets - pick(online.now, steps.action)  # [L, B]
+        loss = weighted_mean(regression_losses(errors, settings.huber), batch.weights, steps.valid)
+        self.optimiser.minimise(loss)
+
+        metrics = {"lr": self.optimiser.lr}
+        if diagnose:
+            metrics |= value_diagnostics(steps, online.now, targets, online.now.argmax(-1))
+        return Update(loss.detach(), agent.priorities(steps, errors, targets, online.now.amax(-1)), metrics)

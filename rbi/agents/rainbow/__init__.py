@@ -1,0 +1,1 @@
+"""Rainbow: Hessel et al., "Rainbow: Combining Improvements in Deep Reinforcement Learning"."""

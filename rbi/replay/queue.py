@@ -1,0 +1,99 @@
+"""The replay of an on-policy agent: each window is drawn once, oldest first, unless it has gone stale."""
+
+import itertools
+import logging
+from typing import NamedTuple
+
+import numpy as np
+
+from rbi.agents.interface import Agent
+from rbi.replay.replay import Draw, Replay
+
+log = logging.getLogger(__name__)
+
+_WARN_AFTER_BATCHES = 20
+_WASTEFUL_SHARE = 0.25
+
+
+class _Waiting(NamedTuple):
+    version: int  # Of the oldest weights that played any of its steps.
+    steps: int
+
+
+class Queue(Replay):
+    """A window's sampling weight is 1 while it waits and 0 after, so checkpoints know which were used."""
+
+    def __init__(self, agent: Agent, memory_limit: int, max_lag: int) -> None:
+        super().__init__(agent, memory_limit)
+        self.max_lag = max_lag
+        self._batch_size = agent.settings.batch_size
+        self._waiting: dict[int, _Waiting] = {}
+        self._version = self._used_steps = self._discarded_steps = self._batches = 0
+        self._last_lags = [0]
+        self._warned_of_waste = False
+
+    def __len__(self) -> int:
+        self._drop_unusable()
+        return len(self._waiting)
+
+    @property
+    def can_draw(self) -> bool:
+        return len(self) >= self._batch_size
+
+    def note_weights_version(self, version: int) -> None:
+        self._version = version
+
+    def metrics(self) -> dict[str, float]:
+        return {
+            "lag": float(np.mean(self._last_lags)),
+            "max_lag": max(self._last_lags),
+            "discarded_steps": self._discarded_steps,
+        }
+
+    def draw(self, count: int, rng: np.random.Generator) -> Draw:
+        self._drop_unusable()
+        starts = list(itertools.islice(self._waiting, count))
+        drawn = [self._take(start) for start in starts]
+        self._used_steps += sum(window.steps for window in drawn)
+        self._last_lags = [self._version - window.version for window in drawn]
+        self._batches += 1
+        self._warn_of_waste()
+        return Draw(np.array(starts), np.ones(count))
+
+    def restore_sampling_weights(self, rows: range, weights: np.ndarray) -> None:
+        for start in rows:
+            if start in self._waiting and not weights[start - rows.start]:
+                self._take(start)
+
+    def _enter(self, rows: np.ndarray) -> None:
+        learned = rows[self.storage.layout.reach :]
+        versions = self.storage.get("weights_version", learned).min(0).tolist()
+        steps = (learned[1:] != learned[:-1]).sum(0).tolist()
+        self._waiting |= dict(zip(learned[0].tolist(), map(_Waiting, versions, steps), strict=True))
+        self._tree.set(learned[0] % self.storage.size, 1)
+
+    def _take(self, start: int) -> _Waiting:
+        if start >= self.oldest:  # Else its place may be another window's by now.
+            self._tree.set(np.array([start % self.storage.size]), 0)
+        return self._waiting.pop(start)
+
+    def _drop_unusable(self) -> None:
+        starts = np.fromiter(self._waiting, np.int64)
+        present = (starts >= self.oldest) & (self._tree.get(starts % self.storage.size) > 0)
+        for start, is_present in zip(starts.tolist(), present.tolist(), strict=True):
+            if not is_present or self._version - self._waiting[start].version > self.max_lag:
+                self._discarded_steps += self._take(start).steps
+
+    def _warn_of_waste(self) -> None:
+        share = self._discarded_steps / (self._discarded_steps + self._used_steps)
+        if self._batches >= _WARN_AFTER_BATCHES and share > _WASTEFUL_SHARE and not self._warned_of_waste:
+            self._warned_of_waste = True
+            log.warning(
+                "%.0f%% of the steps were older than max_lag, and were discarded. "
+                "Use fewer players, a smaller player.shard_steps or a larger batch_size",
+                100 * share,
+            )
+
+
+def build_replay(agent: Agent, memory_limit: int) -> Replay:
+    return Replay(agent, memory_limit) if agent.max_lag is None else Queue(agent, memory_limit, agent.max_lag)

@@ -1,0 +1,52 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+
+from rbi.agents.state import export_state
+from tests.support.agents import tiny_rig, windows_of
+
+SEQUENCES = ["burn_in=20", "length=4", "period=2"]
+
+
+@pytest.mark.parametrize(
+    "agent",
+    [
+        ["r2d2", *SEQUENCES],
+        ["r2d2", *SEQUENCES, "relative_priority=true"],
+        ["apex"],
+        ["apex", "relative_priority=true"],
+        ["rbi", "relative_priority=true"],
+        ["rbi_rnn", *SEQUENCES],
+        ["rainbow", "noisy=false"],
+        ["rainbow", "noisy=false", "categorical=false"],
+    ],
+    ids=" ".join,
+)
+def test_new_windows_arrive_with_the_priorities_that_the_learner_would_give(tmp_path, agent):
+    rig = tiny_rig(tmp_path, *agent, "replay.priority_exponent=1")
+    draw, batch = rig.next()
+    first = [rig.replay.sampling_weights(range(row, row + 1))[0] for row in draw.starts]
+    assert rig.agent.trainer().update(batch, 0, False).priorities.tolist() == pytest.approx(first, rel=3e-3)
+    assert np.std(first) > 0.01
+
+
+@pytest.mark.parametrize(
+    "agent", [["r2d2", "burn_in=5"], ["rbi_rnn", "burn_in=5"], ["ppo", "length=8", "batch_size=16"]], ids=str
+)
+def test_padding_affects_no_loss_priority_or_weight(tmp_path, agent):
+    rig = tiny_rig(tmp_path, *agent)
+    batch = rig.batch()
+    junk = windows_of(batch, torch.arange(len(batch.weights)))
+    padding = ~(batch.acted | batch.acted.roll(1, 0))
+    junk.observations[padding], junk.previous_reward[padding], junk.fields["reward"][padding] = 77, 77, 77
+
+    results = []
+    for each in (batch, junk):
+        torch.manual_seed(0)
+        trainer = copy.deepcopy(rig.agent).trainer()
+        results.append((trainer.update(each, 0, False)[:2], export_state(trainer.networks)))
+
+    assert padding[-1].any()
+    torch.testing.assert_close(*results)
