@@ -2,6 +2,7 @@
 agent: ppo
 env:
   id: ALE/Pong-v5
+  frame_stack: 2
 stop:
   score: 18
 

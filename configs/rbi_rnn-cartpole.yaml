@@ -22,7 +22,9 @@ network:
   head: 64
   normalise: true
 exploration:
-  ladder_spread: 4.1
+  ladder_base: 0.7
+  ladder_spread: 15
+  hold: 30
   gate: null
   random_warmup: 0
 replay:

@@ -9,6 +9,7 @@ from rbi.agents.schedules import linear
 from rbi.agents.settings import ExplorationSettings
 
 EVALUATION_MISTAKE_RATE = 0.00164
+_HOLD_EXPONENT = 1.5
 
 
 class Choice(NamedTuple):
@@ -25,6 +26,37 @@ def sample_actions(probabilities: np.ndarray, rng: np.random.Generator) -> tuple
     return actions, probabilities[np.arange(len(actions)), actions].astype(np.float32)
 
 
+class _Holds:
+    """Random actions that last. Dabney et al., "Temporally-Extended Epsilon-Greedy Exploration".
+
+    Where a task needs a swing or a run-up, single random steps cancel each other out.
+    """
+
+    def __init__(self, longest: int, seat: Seat) -> None:
+        self._rng = seat.rng
+        self._lengths = np.arange(1, longest + 1)
+        weights = self._lengths**-_HOLD_EXPONENT
+        self._chances = weights / weights.sum()
+        self._left, self._action = np.zeros((2, seat.envs), np.int64)
+
+    def sample(
+        self, policy: np.ndarray, epsilon: np.ndarray, percept: Percept
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Holds start so rarely that they fill a share `epsilon` [K, 1] of the steps."""
+        envs, actions = percept.envs, policy.shape[1]
+        start = epsilon / (epsilon + (1 - epsilon) * (self._chances @ self._lengths))
+        held = (self._left[envs] > 0) & (percept.previous_action.cpu().numpy() >= 0)
+        mu = np.where(
+            held[:, None], np.eye(actions)[self._action[envs]], (1 - start) * policy + start / actions
+        )
+        action, probability = sample_actions(mu, self._rng)
+        # The chance that the random part of mu, and not the policy, gave this action.
+        began = self._rng.random(len(envs)) * probability < start[:, 0] / actions
+        lengths = self._rng.choice(self._lengths, len(envs), p=self._chances)
+        self._left[envs], self._action[envs] = np.where(held, self._left[envs], began * lengths) - 1, action
+        return action, probability
+
+
 class Explorer:
     def __init__(
         self, settings: ExplorationSettings, seat: Seat, evaluation_mistakes: float = EVALUATION_MISTAKE_RATE
@@ -38,6 +70,7 @@ class Explorer:
         total = seat.players * seat.envs
         self._rungs = index / (total - 1) if total > 1 else np.ones(1)
         self._ladder = settings.ladder_base ** (1 + settings.ladder_spread * (1 - self._rungs))
+        self._holds = _Holds(settings.hold, seat) if settings.hold > 1 and not seat.evaluation else None
         self._gated = settings.kind == "ladder" and settings.gate and total > 1 and not seat.evaluation
 
     def choose(self, policy: np.ndarray, percept: Percept, standing: Standing) -> Choice:
@@ -47,6 +80,8 @@ class Explorer:
             policy = np.full_like(policy, 1 / actions)
         epsilon = self._epsilon(percept.envs, standing, actions)
         in_force = (epsilon * self._gate(percept, standing))[:, None]
+        if self._holds:
+            return Choice(*self._holds.sample(policy, in_force, percept), policy, epsilon)
         action, probability = sample_actions((1 - in_force) * policy + in_force / actions, self._seat.rng)
         return Choice(action, probability, policy, epsilon)
 

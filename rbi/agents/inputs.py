@@ -52,11 +52,17 @@ class Inputs(nn.Module):
 
     def forward(self, observations: Tensor) -> Tensor:
         """[frame_stack - 1 + T, B, ..., C] -> [T, B, ..., frame_stack * C], the oldest frame first."""
-        scaled = self._tiled(observations).to(torch.float32, copy=True).sub_(self.offset).mul_(self.scale)
-        if self._stack == 1:
-            return scaled
-        steps = len(scaled) - self._stack + 1
-        return torch.cat([scaled[age : age + steps] for age in range(self._stack)], dim=-1)
+        stacked = self._stacked(self._tiled(observations)).to(torch.float32, copy=True)
+        return stacked.sub_(self._per_channel(self.offset)).mul_(self._per_channel(self.scale))
+
+    def _per_channel(self, values: Tensor) -> Tensor:
+        return values if values.shape[-1] == 1 else values.tile(self._stack)
+
+    def _stacked(self, frames: Tensor) -> Tensor:
+        if self._tile > 1:
+            frames = frames.view(torch.complex128)  # Sixteen bytes move as one.
+        stacked = frames.unfold(0, self._stack, 1).transpose(-1, -2).contiguous().flatten(-2)
+        return stacked.view(torch.uint8) if self._tile > 1 else stacked
 
     def _tiled(self, images: Tensor) -> Tensor:
         """[..., H, W, C] -> [..., H / 4, W / 4, 16 C]. Leftover edges go, as in a convolution."""

@@ -43,6 +43,7 @@ class ExplorationSettings(Section):
     end: float = Field(0.01, ge=0, le=1, description="The schedule's last epsilon.")
     duration: int = Field(1_000_000, ge=1, description="The schedule's length.")
     unit: Literal["steps", "updates"] = Field("steps", description="What duration counts.")
+    hold: int = Field(1, ge=1, le=10_000, description="A random action is held for up to this many steps.")
     random_warmup: int = Field(
         2500, ge=0, description="Act at random until the weights have this many updates."
     )

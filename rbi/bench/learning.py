@@ -1,14 +1,22 @@
 """The real learner, fed from files, against training on one batch that is already in memory."""
 
-import copy
+import itertools
 import math
 from pathlib import Path
 
+import numpy as np
+import torch
+
 from rbi.agents import AGENTS
+from rbi.agents.interface import Batch, Trainer, build_agent
 from rbi.bench.measuring import Result, alternate
-from rbi.bench.recordings import record
+from rbi.bench.recordings import Recording, record
+from rbi.config.spaces import Spaces
 from rbi.learner.loop import Learner
+from rbi.machine.resources import available_memory
 from rbi.machine.shutdown import Shutdown
+from rbi.replay.loader import Loader
+from rbi.replay.queue import build_replay
 from rbi.store.lease import Lease
 from rbi.store.trajectories import ShardWriter
 
@@ -18,7 +26,7 @@ _STEPS_PER_ROUND = 320
 
 def measure_learner(folder: Path, quick: bool) -> list[Result]:
     presets = list(_TARGETS)[:1] if quick else list(_TARGETS)
-    return [_measure(folder / preset, preset, rounds=1 if quick else 15) for preset in presets]
+    return [_measure(folder / preset, preset, rounds=1 if quick else 8) for preset in presets]
 
 
 def _measure(folder: Path, preset: str, rounds: int) -> Result:
@@ -28,26 +36,23 @@ def _measure(folder: Path, preset: str, rounds: int) -> Result:
     writer, shards = ShardWriter(run, run.trajectories), recording.repeated()
     published = 0
 
-    def publish(steps: int) -> None:
-        nonlocal published
-        until = published + steps
-        while published < until:
-            writer.publish(shard := next(shards))
-            published += shard.meta.steps
-
-    publish(
-        settings.replay.min_steps + 2 * max(_STEPS_PER_ROUND, settings.batch_size * settings.window.length)
-    )
     with Lease(run, settings.store.lease_seconds, Shutdown()) as lease:
         learner = Learner(run, settings, lease, Shutdown())
         training = learner.training
-        while not training.effort.updates:
-            learner.step()
-        loaded = training.loader.next(training.importance_exponent)
-        assert loaded is not None
-        batch, trainer = copy.deepcopy(loaded[1]), copy.deepcopy(training.agent).trainer()
-        ratio = settings.replay.samples_per_step or 1
-        updates = math.ceil(_STEPS_PER_ROUND * ratio / training.samples_per_update)
+        steps_per_update = training.samples_per_update / (settings.replay.samples_per_step or 1)
+        updates = math.ceil(_STEPS_PER_ROUND / steps_per_update)
+
+        def publish() -> None:
+            """A round ahead of the learner, as players are, and played with its newest weights."""
+            nonlocal published
+            while (
+                published
+                < settings.replay.min_steps + (training.effort.updates + 2 * updates) * steps_per_update
+            ):
+                shard = next(shards)
+                shard.fields["weights_version"][:] = lease.progress.weights_version
+                writer.publish(shard)
+                published += shard.meta.steps
 
         def from_files() -> int:
             until = training.effort.updates + updates
@@ -60,17 +65,28 @@ def _measure(folder: Path, preset: str, rounds: int) -> Result:
                 trainer.update(batch, update, diagnose=False)
             return updates
 
-        steps = math.ceil(updates * training.samples_per_update / ratio)
-        ours, theirs = alternate(from_files, from_memory, rounds, lambda: publish(steps))
+        batch, trainer = _one_batch(recording, run.spaces)
+        ours, theirs = alternate(from_files, from_memory, rounds, publish)
         learner.close()
-    target = _TARGETS[preset]
+    target, ratio = _TARGETS[preset], ours / theirs
     return Result(
         f"learner, {preset}",
         "updates/s",
         ours,
         theirs,
         "a batch in memory",
-        ours / theirs,
+        ratio,
         f"ratio >= {target}",
-        ours / theirs >= target,
+        ratio >= target,
     )
+
+
+def _one_batch(recording: Recording, spaces: Spaces) -> tuple[Batch, Trainer]:
+    agent = build_agent(recording.settings, spaces)
+    replay = build_replay(agent, available_memory())
+    for shard in itertools.islice(recording.repeated(), len(recording.shards)):
+        replay.add(shard)
+    rng, cpu = np.random.default_rng(0), torch.device("cpu")
+    loaded = Loader(replay, recording.settings.batch_size, 0, rng, cpu, on_damage=print).next(0)
+    assert loaded is not None
+    return loaded[1], agent.trainer()

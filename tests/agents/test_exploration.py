@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 
 from rbi.agents.exploration import Explorer
 from rbi.agents.interface import Percept, Seat, Standing
@@ -55,3 +56,22 @@ def test_the_policy_is_uniform_until_the_weights_have_enough_updates():
 def test_evaluation_has_no_ladder_gate_or_warm_up():
     choice = choose(3, Standing(scores=(100,)), evaluation=True)
     assert choice.probability == pytest.approx(1 - 0.00164)
+
+
+def held_choices(steps, previous_action):
+    settings = ExplorationSettings(kind="schedule", start=0.4, end=0.4, hold=10)
+    explorer = Explorer(settings, Seat(0, 1, 1000, np.random.default_rng(0)))
+    percept = Percept(np.arange(1000), None, torch.full((1000,), previous_action), None, np.zeros(1000))
+    choices = [explorer.choose(np.eye(4)[[0] * 1000], percept, TRAINED) for _ in range(steps)]
+    return np.array([c.action for c in choices]), np.array([c.probability for c in choices])
+
+
+def test_held_actions_fill_the_share_epsilon_of_the_steps_and_are_certain():
+    actions, probabilities = held_choices(200, previous_action=0)
+    assert (actions[20:] != 0).mean() == pytest.approx(0.4 * 3 / 4, abs=0.01)
+    certain = probabilities[1:] == 1
+    assert certain.mean() > 0.2 and (actions[1:] == actions[:-1])[certain].all()
+
+
+def test_a_hold_ends_with_its_episode():
+    assert (held_choices(5, previous_action=-1)[1] < 1).all()

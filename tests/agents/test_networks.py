@@ -52,3 +52,9 @@ def test_the_dueling_head_adds_centred_advantages_to_the_value():
     head = DuelingHead(1, 3, NetworkSettings(head=0))
     head.value[0].bias.data, head.advantage[0].bias.data = torch.tensor([10.0]), torch.tensor([1.0, 2, 6])
     assert head(torch.zeros(1, 1)).tolist() == [[8, 9, 13]]
+
+
+def test_pixels_that_spell_a_signalling_nan_are_stacked_unchanged():
+    frames = torch.tensor([1, 0, 0, 0, 0, 0, 0xF0, 0x7F], dtype=torch.uint8).view(2, 4).tile(4, 1, 20, 10)
+    stacked = Inputs(spaces((40, 40, 1)), centre_images=False)(frames[..., None])
+    assert (stacked * 255).round()[0, 0, 0, 0].tolist() == [1, 0, 0, 0, 0, 0, 0xF0, 0x7F] * 8

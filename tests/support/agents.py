@@ -13,7 +13,8 @@ from tests.support.windows import window_starts
 
 def tiny_rig(folder, agent, *overrides, shards=8):
     """Its weights are large enough that outputs differ from step to step."""
-    tiny = ["network.mlp=[16]", "network.head=8", "network.normalise=false", "batch_size=48"]
+    no_holds = [] if agent == "ppo" else ["exploration.hold=1"]
+    tiny = ["network.mlp=[16]", "network.head=8", "network.normalise=false", "batch_size=48", *no_holds]
     small = ["player.envs=3", "player.shard_steps=30", f"env.id={CODED}"]
     rig = Rig(folder, load_settings(f"{agent}-cartpole", [*tiny, *small, *overrides]))
     scramble(rig.agent.networks, seed=1)
