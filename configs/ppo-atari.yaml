@@ -5,3 +5,6 @@ env:
   id: ALE/MsPacman-v5
 stop:
   updates: 9766
+lr_updates: 9766
+replay:
+  samples_per_step: 1

@@ -11,11 +11,12 @@ batch_size: 32
 epochs: 6
 clip: 0.2
 lr: 1e-3
-lr_updates: null
 network:
   mlp: [64, 64]
   head: 0
   normalise: true
+replay:
+  samples_per_step: 1
 
 player:
   envs: 16

@@ -11,12 +11,13 @@ batch_size: 32
 minibatch: 128
 clip: 0.2
 lr: 5e-4
-lr_updates: null
 network:
   channels: [16, 32, 32]
   features: 256
   head: 0
   normalise: true
+replay:
+  samples_per_step: 1
 
 player:
   envs: 16
@@ -26,4 +27,4 @@ learner:
 eval:
   episodes: 8
   every_seconds: 120
-  cpu_share: 0.2
+  cpu_share: 0.15

@@ -12,6 +12,8 @@ lr: 3e-4
 adam_eps: 1e-5
 target_updates: 200
 relative_priority: false
+c_max: 4
+mix_share: 0.2
 network:
   channels: [16, 32, 32]
   features: 256
@@ -25,7 +27,7 @@ exploration:
 replay:
   steps: 30_000
   min_steps: 5000
-  samples_per_step: 4
+  samples_per_step: 3
 
 # In a run this short, shards and weights that arrive seconds late slow learning down.
 player:
@@ -38,6 +40,6 @@ learner:
 eval:
   episodes: 8
   every_seconds: 90
-  cpu_share: 0.2
+  cpu_share: 0.15
 store:
   poll_seconds: 0.1

@@ -7,3 +7,5 @@ stop:
   updates: 3_125_000
 learner:
   workers: 4
+replay:
+  samples_per_step: 1

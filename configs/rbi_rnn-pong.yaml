@@ -15,6 +15,9 @@ batch_size: 16
 lr: 4e-4
 adam_eps: 1e-5
 target_updates: 100
+c_max: 4
+mix: greedy
+mix_share: 0.2
 network:
   channels: [16, 32, 32]
   features: 256
@@ -29,7 +32,7 @@ exploration:
 replay:
   steps: 30_000
   min_steps: 5000
-  samples_per_step: 5
+  samples_per_step: 3
   priority_exponent: 0.6
   importance_exponent: 0.4
 
@@ -43,7 +46,7 @@ learner:
 eval:
   episodes: 8
   every_seconds: 120
-  cpu_share: 0.2
+  cpu_share: 0.15
 store:
   strip_frames: 20
   poll_seconds: 0.1

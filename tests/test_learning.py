@@ -37,12 +37,21 @@ def test_it_trains_on_atari_resumes_and_evaluates(tmp_path, agent):
     assert rbi_json("verify", tmp_path)["ok"]
 
 
-def test_ppos_allowance_keeps_several_players_within_max_lag(tmp_path):
-    brief = ["stop.updates=25", "stop.score=null", "eval.cpu_share=0", "learner.log_updates=1"]
-    rbi("train", "ppo-cartpole", "--run", tmp_path, "--players=3", *brief)
+def test_ppo_keeps_its_data_within_max_lag_when_it_has_too_many_players(tmp_path):
+    one_shard_an_iteration = [
+        "player.envs=4",
+        "length=8",
+        "batch_size=4",
+        "player.shard_steps=32",
+        "epochs=1",
+    ]
+    brief = ["stop.updates=150", "stop.score=null", "eval.cpu_share=0", "learner.log_updates=1"]
+    done = rbi("train", "ppo-cartpole", "--run", tmp_path, "--players=4", *one_shard_an_iteration, *brief)
     lines = list(read_metrics(Run.open(tmp_path), "learner"))
+
+    assert "only 2 players' data can stay within max_lag" in done.stderr
     assert 0 < max(line["max_lag"] for line in lines) <= 4
-    assert lines[-1]["discarded_steps"] < 0.15 * lines[-1]["env_steps"]
+    assert lines[-1]["discarded_steps"] < 0.2 * lines[-1]["env_steps"]
 
 
 def test_rbi_evaluates_its_learned_behaviour_too(tmp_path):

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationInfo, field_validator, model_validator
 
 STANDARD_STICKINESS = 0.25
+SWITCH_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 class Section(BaseModel):
@@ -45,9 +46,8 @@ class EnvSettings(Section):
     @model_validator(mode="before")
     @classmethod
     def _sticky_actions_may_be_a_switch(cls, values: Any) -> Any:
-        switch = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-        if isinstance(values, dict) and (word := str(values.get("sticky_actions")).lower()) in switch:
-            return {**values, "sticky_actions": STANDARD_STICKINESS * switch[word]}
+        if isinstance(values, dict) and (word := str(values.get("sticky_actions")).lower()) in SWITCH_WORDS:
+            return {**values, "sticky_actions": STANDARD_STICKINESS * SWITCH_WORDS[word]}
         return values
 
 

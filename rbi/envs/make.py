@@ -6,7 +6,7 @@ import gymnasium
 
 from rbi.config.settings import EnvSettings
 from rbi.config.spaces import Spaces
-from rbi.envs import atari, gym
+from rbi.envs import atari, gym, minatar
 from rbi.envs.interface import Envs
 from rbi.envs.wrappers import Capped, Separate
 from rbi.errors import UsageError, suggestion
@@ -15,6 +15,13 @@ from rbi.errors import UsageError, suggestion
 def canonical_id(env_id: str) -> str:
     rom = atari.find_rom(env_id)
     return atari.official_id(rom) if rom else env_id
+
+
+def stickiness(settings: EnvSettings) -> float:
+    """The chance that the game repeats the last action, which every reported score states."""
+    if settings.id.startswith(minatar.PREFIX):
+        return float(str(settings.kwargs.get("sticky_action_prob", minatar.DEFAULT_STICKINESS)))
+    return settings.sticky_actions
 
 
 def probe_spaces(settings: EnvSettings) -> Spaces:

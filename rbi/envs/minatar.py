@@ -8,6 +8,7 @@ import gymnasium
 from rbi.errors import UsageError
 
 PREFIX = "MinAtar/"
+DEFAULT_STICKINESS = 0.1
 
 
 class _IndependentEpisodes(gymnasium.Wrapper):

@@ -247,7 +247,8 @@ class Learner:
 
     def _publish(self, state: LearnerState, reason: str = "") -> None:
         ledger, discovery = self._intake.ledger, self._intake.discovery
-        live = len(discovery.players("live"))
+        admitted = self._pace.admitted(discovery.players("live"))
+        live = len(discovery.players("live") if admitted is None else admitted)
         can_sample = self.training.replay.can_draw
         progress = Progress(
             state=state,
@@ -260,6 +261,7 @@ class Learner:
             allowance=self._pace.allowance(ledger.env_steps, self._effort.samples, live, can_sample),
             cursors=discovery.cursors,
             live_players=live,
+            admitted=admitted,
             lost_players=discovery.players("lost"),
             evaluate_version=self._evaluations.requested,
             latest_evaluation=self._evaluations.latest,

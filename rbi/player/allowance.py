@@ -30,5 +30,7 @@ class Allowance:
         if progress.allowance is None:
             share = max(1, self._settings.replay.min_steps / self._players)
             return None if unseen < share else "waiting for a learner to start"
+        if progress.admitted is not None and self._player not in progress.admitted:
+            return "standing by: the learner has all the players that it can use"
         share = (progress.allowance - progress.env_steps) / max(1, progress.live_players)
         return None if unseen < share else "waiting for the learner to catch up"

@@ -13,7 +13,7 @@ from rbi.agents.interface import Seat, Standing, build_agent
 from rbi.agents.returns import RETURN_FIELDS, monte_carlo_returns
 from rbi.agents.settings import AgentSettings
 from rbi.agents.state import choose_device, import_state
-from rbi.envs.make import make_envs
+from rbi.envs.make import make_envs, stickiness
 from rbi.machine.shutdown import Shutdown
 from rbi.player.rollout import Rollout
 from rbi.store import snapshots
@@ -69,7 +69,7 @@ class Evaluator:
             weights_version=snapshot.version,
             updates=snapshot.updates,
             env_steps=snapshot.env_steps,
-            sticky_actions=self._settings.env.sticky_actions,
+            sticky_actions=stickiness(self._settings.env),
             mean=scores.mean(),
             std=scores.std(),
             min=scores.min(),

@@ -1,18 +1,12 @@
 """The replay of an on-policy agent: each window is drawn once, oldest first, unless it has gone stale."""
 
 import itertools
-import logging
 from typing import NamedTuple
 
 import numpy as np
 
 from rbi.agents.interface import Agent
 from rbi.replay.replay import Draw, Replay
-
-log = logging.getLogger(__name__)
-
-_WARN_AFTER_BATCHES = 20
-_WASTEFUL_SHARE = 0.25
 
 
 class _Waiting(NamedTuple):
@@ -28,9 +22,8 @@ class Queue(Replay):
         self.max_lag = max_lag
         self._batch_size = agent.settings.batch_size
         self._waiting: dict[int, _Waiting] = {}
-        self._version = self._used_steps = self._discarded_steps = self._batches = 0
+        self._version = self._discarded_steps = 0
         self._last_lags = [0]
-        self._warned_of_waste = False
 
     def __len__(self) -> int:
         self._drop_unusable()
@@ -54,10 +47,7 @@ class Queue(Replay):
         self._drop_unusable()
         starts = list(itertools.islice(self._waiting, count))
         drawn = [self._take(start) for start in starts]
-        self._used_steps += sum(window.steps for window in drawn)
         self._last_lags = [self._version - window.version for window in drawn]
-        self._batches += 1
-        self._warn_of_waste()
         return Draw(np.array(starts), np.ones(count))
 
     def restore_sampling_weights(self, rows: range, weights: np.ndarray) -> None:
@@ -83,16 +73,6 @@ class Queue(Replay):
         for start, is_present in zip(starts.tolist(), present.tolist(), strict=True):
             if not is_present or self._version - self._waiting[start].version > self.max_lag:
                 self._discarded_steps += self._take(start).steps
-
-    def _warn_of_waste(self) -> None:
-        share = self._discarded_steps / (self._discarded_steps + self._used_steps)
-        if self._batches >= _WARN_AFTER_BATCHES and share > _WASTEFUL_SHARE and not self._warned_of_waste:
-            self._warned_of_waste = True
-            log.warning(
-                "%.0f%% of the steps were older than max_lag, and were discarded. "
-                "Use fewer players, a smaller player.shard_steps or a larger batch_size",
-                100 * share,
-            )
 
 
 def build_replay(agent: Agent, memory_limit: int) -> Replay:

@@ -26,6 +26,9 @@ class Progress(BaseModel):
     cursors: dict[int, int] = {}
     """For each player, how many of its shards the counts above include."""
     live_players: int = 0
+    """How many share the allowance."""
+    admitted: list[int] | None = None
+    """If set, other players stand by."""
     lost_players: list[int] = []
     evaluate_version: int | None = None
     latest_evaluation: Evaluation | None = None

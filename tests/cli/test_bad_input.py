@@ -122,6 +122,7 @@ def test_help_imports_no_torch():
         ("rainbow", "rescale=true", "rescale applies to scalar values only"),
         ("apex", "c_min=0.5", "'c_min' for agent apex. It is a setting of rbi, rbi_rnn."),
         ("ppo", "network.lstm=8", "'network.lstm' for agent ppo. It is a setting of r2d2, rbi_rnn."),
+        ("ppo", "max_lag=0", "max_lag = 0"),
         ("ppo", "learner.workers=2", "learner.workers must be 0 for ppo"),
     ],
 )

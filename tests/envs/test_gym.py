@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from rbi.config.settings import EnvSettings
-from rbi.envs.make import make_envs, probe_spaces
+from rbi.envs.make import make_envs, probe_spaces, stickiness
 from rbi.envs.recall import Recall
 from rbi.errors import RunError, UsageError
 from tests.support.envs import CONSTANT
@@ -55,6 +55,7 @@ def test_a_minatar_game_is_an_image_and_repeats_from_its_seed():
         return [envs.step(ONE, ONE + step % 3).observation.tolist() for step in range(30)]
 
     assert probe_spaces(settings).observation_shape == (10, 10, 4)
+    assert (stickiness(settings), stickiness(EnvSettings(id=settings.id))) == (0.9, 0.1)
     assert frames(1) == frames(1) != frames(2) == frames(2)
 
 

@@ -45,6 +45,18 @@ def test_a_resumed_learner_has_its_replay_priorities_and_optimiser(tmp_path):
         assert second.training.replay.oldest < first.training.replay.oldest
 
 
+def test_batches_get_the_annealed_importance_exponent_also_after_a_resume(tmp_path):
+    run, settings, _ = start(tmp_path, "replay.importance_exponent_end=1", "replay.importance_updates=6")
+    exponents = []
+    for updates in (4, 8):
+        with learner_on(run, settings) as learner:
+            loader = learner.training.loader
+            loader.next = lambda exponent, load=loader.next: exponents.append(exponent) or load(exponent)
+            learn_until(learner, updates)
+            learner.training.save()
+    assert exponents == pytest.approx([0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1, 1])
+
+
 def test_shards_newer_than_the_checkpoint_are_counted_once_and_versions_never_repeat(tmp_path):
     run, settings, player = start(tmp_path)
     with learner_on(run, settings) as first:

@@ -70,7 +70,7 @@ def test_segments_that_were_used_before_a_restart_are_not_used_again(tmp_path):
         )
 
 
-@pytest.mark.parametrize("max_lag", [0, 4])
+@pytest.mark.parametrize("max_lag", [1, 4])
 def test_the_learner_never_trains_past_max_lag(tmp_path, max_lag):
     rig = make_rig(tmp_path, "batch_size=2", f"max_lag={max_lag}")
     rig.play(20)  # All played with the first weights.

@@ -1,5 +1,6 @@
-"""PPO's settings. The defaults are the paper's for Atari. One update is one whole iteration."""
+"""PPO's settings. The defaults are at the paper's scale for Atari. One update is one whole iteration."""
 
+import json
 from typing import Any, ClassVar, Self
 
 from pydantic import Field, model_validator
@@ -16,6 +17,7 @@ _FIXED: dict[str, tuple[tuple[object, ...], str]] = {
     "replay.samples_per_step": ((1, None), "each step serves one iteration; see epochs"),
     "replay.priority_exponent": ((0,), "it has no priorities"),
     "replay.importance_exponent": ((0,), "it has no priorities"),
+    "replay.importance_exponent_end": ((None,), "it has no priorities"),
 }
 
 
@@ -43,9 +45,9 @@ class PPOSettings(AgentSettings):
     clip: float = Field(0.1, gt=0, description="How far an iteration may move an action's probability ratio.")
     entropy_bonus: float = Field(0.01, ge=0, description="The weight of the policy's entropy.")
     lr_updates: int | None = Field(
-        9766, ge=1, description="Iterations over which lr falls to 0. null: constant."
+        None, ge=1, description="Iterations over which lr falls to 0. null: constant."
     )
-    max_lag: int = Field(4, ge=0, description="Segments more iterations old than this are discarded.")
+    max_lag: int = Field(4, ge=1, description="Segments more iterations old than this are discarded.")
     network: NetworkSettings = NetworkSettings()
 
     @property
@@ -57,8 +59,12 @@ class PPOSettings(AgentSettings):
         values = flatten(self.model_dump())
         for key, (allowed, reason) in _FIXED.items():
             if values[key] not in allowed:
-                raise ValueError(f"{key} must be {allowed[0]} for {self.agent}: {reason}")
-        needed = 2 * (self.batch_size + self.players * self.player.envs) * self.length
+                raise ValueError(f"{key} must be {json.dumps(allowed[0])} for {self.agent}: {reason}")
+        needed = 4 * max(self.batch_size, self.player.envs) * self.length
         if self.replay.steps < needed:
             raise ValueError(f"replay.steps must be at least {needed} to hold the segments in progress")
+        if self.lr_updates and (self.stop.updates or 0) > self.lr_updates:
+            raise ValueError(
+                f"stop.updates ({self.stop.updates}) exceeds lr_updates ({self.lr_updates}), where lr is 0"
+            )
         return self

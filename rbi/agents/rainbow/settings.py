@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Self
 from pydantic import Field, model_validator
 
 from rbi.agents.settings import DoubleQSettings
+from rbi.config.settings import SWITCH_WORDS
 from rbi.config.sources import merge
 
 _PAPER_N_STEP = 3
@@ -44,8 +45,8 @@ class RainbowSettings(DoubleQSettings):
     @model_validator(mode="before")
     @classmethod
     def _n_step_is_a_switch_too(cls, values: Any) -> Any:
-        if isinstance(values, dict) and isinstance(values.get("n_step"), bool):
-            return {**values, "n_step": _PAPER_N_STEP if values["n_step"] else 1}
+        if isinstance(values, dict) and (word := str(values.get("n_step")).lower()) in SWITCH_WORDS:
+            return {**values, "n_step": _PAPER_N_STEP if SWITCH_WORDS[word] else 1}
         return values
 
     @model_validator(mode="after")
