@@ -256,7 +256,7 @@ class Learner:
             env_steps=ledger.env_steps,
             episodes=ledger.episodes,
             updates=self._effort.updates,
-            seconds=int(self._seconds),  # Whole seconds, so that an idle learner rarely writes.
+            seconds=round(self._seconds, 1),
             weights_version=self._version,
             allowance=self._pace.allowance(ledger.env_steps, self._effort.samples, live, can_sample),
             cursors=discovery.cursors,

@@ -32,6 +32,7 @@ class Pace:
             return None
         paid_for = self._warm_up + samples / self._ratio
         base = paid_for if can_sample else max(paid_for, env_steps)
+        base -= base % self._shard_steps  # So that it changes, and is written, less often.
         return int(min(base + SLACK_SHARDS * self._shard_steps * max(1, live_players), self._step_limit))
 
     def admitted(self, live_players: list[int]) -> list[int] | None:

@@ -91,11 +91,11 @@ def _decode_frames(storage: Storage, rows: np.ndarray, out: np.ndarray) -> None:
     sizes = storage.get("strip_bytes", first_rows)
     runs = np.stack([strips[begins], sizes, frames[begins], lengths, windows, times, first_rows], axis=1)
 
-    shape, decoded_at, decoded = storage.layout.observation.shape, -1, out
+    shape, arena, decoded_at, decoded = storage.layout.observation.shape, storage.arena.bytes, -1, out
     for at, size, frame, length, window, time, row in runs[np.argsort(runs[:, 0])].tolist():
         try:
             if at != decoded_at:
-                decoded_at, decoded = at, filmstrip.decode(storage.arena.bytes[at : at + size], shape)
+                decoded_at, decoded = at, filmstrip.decode(arena[at : at + size], shape)
             out[time : time + length, window] = decoded[frame : frame + length]
         except ValueError:
             raise UndecodableRowError(row) from None

@@ -10,9 +10,11 @@ import deflate
 import numpy as np
 
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
-_HEAD = struct.Struct(">8sI4sIIBBBBBII4s")  # Signature, IHDR, and the next chunk's length and type.
+_HEAD = struct.Struct(">8s4x4sII17x")  # Signature, IHDR, and the next chunk's length and type.
 _TAIL_BYTES = 4 + 12  # IDAT's checksum, then IEND.
 _COLOUR_TYPES = {1: 0, 3: 2}
+_PLAIN_FORMATS = {channels: bytes([8, colour, 0, 0, 0]) for channels, colour in _COLOUR_TYPES.items()}
+_FORMAT_AT, _NEXT_CHUNK_AT = slice(24, 29), slice(33, 41)
 _LEVEL = 6
 
 FrameShape = tuple[int, ...]  # (height, width, channels)
@@ -28,7 +30,7 @@ def encode(frames: np.ndarray) -> bytes:
     scanlines = np.empty((count * height, 1 + width * channels), np.uint8)
     scanlines[:, 0] = 0
     scanlines[:, 1:] = frames.reshape(count * height, -1)
-    header = struct.pack(">IIBBBBB", width, count * height, 8, _COLOUR_TYPES[channels], 0, 0, 0)
+    header = struct.pack(">II", width, count * height) + _PLAIN_FORMATS[channels]
     pixels = deflate.zlib_compress(scanlines.data, _LEVEL)
     return b"".join([_SIGNATURE, _chunk(b"IHDR", header), _chunk(b"IDAT", pixels), _chunk(b"IEND", b"")])
 
@@ -37,7 +39,7 @@ def frame_count(png: bytes | memoryview, shape: FrameShape) -> int:
     """Count the frames from the header alone."""
     if len(png) < _HEAD.size:
         raise FilmstripError("a filmstrip is cut short")
-    signature, _, kind, width, height, *_ = _HEAD.unpack_from(png)
+    signature, kind, width, height = _HEAD.unpack_from(png)
     if signature != _SIGNATURE or kind != b"IHDR":
         raise FilmstripError("a filmstrip is not a PNG")
     if width != shape[1] or height == 0 or height % shape[0]:
@@ -47,22 +49,25 @@ def frame_count(png: bytes | memoryview, shape: FrameShape) -> int:
 
 def decode(png: bytes | memoryview, shape: FrameShape) -> np.ndarray:
     """Return uint8 frames [N, height, width, channels], perhaps as a strided view."""
-    count = frame_count(png, shape)
     height, width, channels = shape
-    *_, depth, colour, _, _, interlace, _, size, kind = _HEAD.unpack_from(png)
-    ours = (depth, colour, interlace, kind) == (8, _COLOUR_TYPES[channels], 0, b"IDAT")
-    if ours and _HEAD.size + size + _TAIL_BYTES == len(png):
-        expected = count * height * (1 + width * channels)
+    count = frame_count(png, shape)
+    if png[_FORMAT_AT] == _PLAIN_FORMATS[channels] and png[_NEXT_CHUNK_AT] == _idat_header(len(png)):
+        line = 1 + width * channels
+        lines = count * height
         try:
-            raw = deflate.zlib_decompress(png[_HEAD.size : -_TAIL_BYTES], expected)
+            raw = deflate.zlib_decompress(png[_HEAD.size : -_TAIL_BYTES], lines * line)
         except deflate.DeflateError:
             raise FilmstripError("a filmstrip's pixels do not inflate") from None
-        if len(raw) != expected:
+        if len(raw) != lines * line:
             raise FilmstripError("a filmstrip has too few pixels")
-        scanlines = np.frombuffer(raw, np.uint8).reshape(count, height, -1)
-        if not scanlines[:, :, 0].any():
-            return scanlines[:, :, 1:].reshape(count, *shape)
+        if raw[::line] == bytes(lines):  # Each line starts with its filter.
+            return np.ndarray((count, *shape), np.uint8, raw, 1, (height * line, line, channels, 1))
     return _decode_any_png(png, channels).reshape(count, *shape)
+
+
+def _idat_header(png_bytes: int) -> bytes:
+    """That of a PNG whose pixels are all in one chunk."""
+    return max(0, png_bytes - _HEAD.size - _TAIL_BYTES).to_bytes(4) + b"IDAT"
 
 
 def _decode_any_png(png: bytes | memoryview, channels: int) -> np.ndarray:

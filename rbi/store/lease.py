@@ -15,6 +15,8 @@ from rbi.store.run import Run
 
 log = logging.getLogger(__name__)
 
+_ONLY_SHOWN = ("updates", "seconds", "metrics")
+
 
 class LeaseLostError(RunError):
     pass
@@ -48,9 +50,9 @@ class Lease:
         return self._record.progress
 
     def publish(self, progress: Progress) -> None:
-        """Have the thread write this soon."""
-        if progress != self.progress:
-            self._record = self._record.model_copy(update={"progress": progress})
+        """Have the thread write this: soon if players act on what changed, else with its next beat."""
+        before, self._record = self.progress, self._record.model_copy(update={"progress": progress})
+        if any(value != getattr(before, name) for name, value in progress if name not in _ONLY_SHOWN):
             self._pulse.beat_soon()
 
     def amend(self, **changes: Any) -> None:
