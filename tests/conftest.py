@@ -1,9 +1,11 @@
 import logging
+import signal
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from rbi.machine.shutdown import STOP_SIGNALS
 from tests.support.processes import Jobs
 
 settings.register_profile(
@@ -18,6 +20,15 @@ def _logs_reach_caplog():
     """The command line gives the logger a handler of its own."""
     logger = logging.getLogger("rbi")
     logger.handlers, logger.propagate = [], True
+
+
+@pytest.fixture(autouse=True)
+def _signal_handlers_are_restored():
+    """A command that runs in this process installs its own, which later forks would inherit."""
+    handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
+    yield
+    for number, handler in handlers.items():
+        signal.signal(number, handler)
 
 
 @pytest.fixture

@@ -1,5 +1,5 @@
 import errno
-import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
 
 from filelock import FileLock
 
@@ -12,7 +12,7 @@ def draw_blocks(folder):
 
 
 def test_processes_never_share_a_number(tmp_path):
-    with multiprocessing.get_context("fork").Pool(4) as pool:
+    with ProcessPoolExecutor(4) as pool:
         numbers = [number for drawn in pool.map(draw_blocks, [tmp_path] * 4) for number in drawn]
     assert len(set(numbers)) == 160
 
