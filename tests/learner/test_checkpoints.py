@@ -122,7 +122,7 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_publishes_nothing(tmp_path)
         learner_on(run, settings) as it,
     ):
         learn_until(it, 2)
-        it.training.trainer.target.head.value[0].weight.fill_(float("inf"))
+        it.training.trainer.target.head.value[0].weight.fill_(3e38)  # Finite, but its outputs are not.
         it.run()
 
     assert "diverged" in run.stop_reason()
