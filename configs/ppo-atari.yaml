@@ -8,3 +8,7 @@ stop:
 lr_updates: 9766
 replay:
   samples_per_step: 1
+slurm:
+  learner: {gpus: 1, memory: 12G}
+  player: {memory: 2G}
+  evaluator: {memory: 2G}

@@ -9,3 +9,7 @@ learner:
   workers: 4
 replay:
   samples_per_step: 1
+slurm:
+  learner: {gpus: 1, memory: 12G}
+  player: {memory: 2G}
+  evaluator: {memory: 2G}

@@ -15,6 +15,22 @@ settings.load_profile("seeded")
 torch.set_num_threads(1)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--cluster", action="store_true", help="also test on real Slurm and NFS; needs root")
+    parser.addoption("--long", action="store_true", help="the full fault run, and training on NFS")
+
+
+def pytest_collection_modifyitems(config, items):
+    reasons = {
+        "cluster": "it needs root, and installs Slurm or NFS: pass --cluster on a disposable Debian 12",
+        "long": "it takes minutes: pass --long",
+    }
+    for item in items:
+        for marker, reason in reasons.items():
+            if item.get_closest_marker(marker) and not config.getoption(marker):
+                item.add_marker(pytest.mark.skip(reason=reason))
+
+
 @pytest.fixture(autouse=True)
 def _logs_reach_caplog():
     """The command line gives the logger a handler of its own."""

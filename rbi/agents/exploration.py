@@ -65,17 +65,14 @@ class Explorer:
         self._evaluation_mistakes = evaluation_mistakes
         self._settings = settings
         self._seat = seat
-        # Players interleave on the ladder, so that each of them spans it.
-        index = seat.player_index + seat.players * np.arange(seat.envs)
-        total = seat.players * seat.envs
-        self._rungs = index / (total - 1) if total > 1 else np.ones(1)
-        self._ladder = settings.ladder_base ** (1 + settings.ladder_spread * (1 - self._rungs))
         self._holds = _Holds(settings.hold, seat) if settings.hold > 1 and not seat.evaluation else None
-        self._gated = settings.kind == "ladder" and settings.gate and total > 1 and not seat.evaluation
+        self._take_place(seat.player_index, seat.players)
 
     def choose(self, policy: np.ndarray, percept: Percept, standing: Standing) -> Choice:
         """Sample from `policy` [K, A], mixed with uniform noise."""
         actions = policy.shape[1]
+        if standing.place and standing.place != self._place:
+            self._take_place(*standing.place)
         if standing.updates < self._settings.random_warmup and not self._seat.evaluation:
             policy = np.full_like(policy, 1 / actions)
         epsilon = self._epsilon(percept.envs, standing, actions)
@@ -84,6 +81,15 @@ class Explorer:
             return Choice(*self._holds.sample(policy, in_force, percept), policy, epsilon)
         action, probability = sample_actions((1 - in_force) * policy + in_force / actions, self._seat.rng)
         return Choice(action, probability, policy, epsilon)
+
+    def _take_place(self, index: int, players: int) -> None:
+        """Players interleave on the ladder, so that each of them spans it."""
+        settings, envs = self._settings, self._seat.envs
+        total = players * envs
+        self._place = (index, players)
+        self._rungs = (index + players * np.arange(envs)) / (total - 1) if total > 1 else np.ones(1)
+        self._ladder = settings.ladder_base ** (1 + settings.ladder_spread * (1 - self._rungs))
+        self._gated = settings.kind == "ladder" and settings.gate and total > 1 and not self._seat.evaluation
 
     def _epsilon(self, envs: np.ndarray, standing: Standing, actions: int) -> np.ndarray:
         settings = self._settings

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from rbi.agents import ranks
 from rbi.config.spaces import Spaces
 
 _SMALLEST_TILED = 36  # The smallest image that the three standard convolutions fit.
@@ -48,7 +49,7 @@ class Inputs(nn.Module):
         """Take the mean image from observations [T, B, ...], which removes a static background."""
         if self._centred:
             total = self._tiled(observations).sum((0, 1), dtype=torch.float32)
-            self.offset.copy_(total / observations.shape[:2].numel())
+            self.offset.copy_(ranks.average(total) / observations.shape[:2].numel())
 
     def forward(self, observations: Tensor) -> Tensor:
         """[frame_stack - 1 + T, B, ..., C] -> [T, B, ..., frame_stack * C], the oldest frame first."""

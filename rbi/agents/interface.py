@@ -34,6 +34,7 @@ class Standing(NamedTuple):
     updates: int = 0  # Of the weights in use.
     env_steps: int = 0
     scores: tuple[float, ...] = ()  # Of the latest evaluation.
+    place: tuple[int, int] | None = None  # (index, players) among the live ones. None: as in the `Seat`.
 
 
 class Percept(NamedTuple):
@@ -100,8 +101,6 @@ class Agent(ABC):
     networks: nn.Module
     """What the actor needs, and so what snapshots hold."""
     memory_size: int = 0
-    max_lag: int | None = None
-    """Set by an on-policy agent: each window is used once, and only within this many snapshots."""
     variants: tuple[str, ...] = ()
     """Other ways to act, which each evaluation scores too."""
 

@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from rbi.agents import ranks
+
 _MAX_SHARE = 0.9
 _RELATIVE_OFFSET = 0.01
 
@@ -33,7 +35,7 @@ def weighted_mean(losses: Tensor, weights: Tensor, valid: Tensor) -> Tensor:
     """The sum of weight * loss over the valid steps, divided by their number. `weights` is [B]."""
     if losses.shape != valid.shape or weights.shape != losses.shape[1:]:
         raise ValueError(f"shapes do not fit: {losses.shape}, {weights.shape}, {valid.shape}")
-    return (torch.where(valid, losses, 0.0) * weights).sum() / valid.sum()
+    return (torch.where(valid, losses, 0.0) * weights).sum() / ranks.average(valid.sum())
 
 
 @torch.no_grad()

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
+from rbi.agents import ranks
 from rbi.agents.settings import AgentSettings
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
@@ -14,6 +15,7 @@ class Optimiser(nn.Module):
     def __init__(self, network: nn.Module, settings: AgentSettings) -> None:
         super().__init__()
         self._owned = list(network.parameters())
+        self._shared = ranks.gradient_sharing(self._owned)
         self._clip = settings.gradient_clip
         self._adam = torch.optim.Adam(self._owned, settings.lr, eps=settings.adam_eps, fused=True)
 
@@ -27,7 +29,7 @@ class Optimiser(nn.Module):
 
     def minimise(self, loss: Tensor) -> None:
         self._adam.zero_grad()
-        loss.backward(inputs=self._owned)
+        self._shared(loss).backward(inputs=self._owned)
         if self._clip is not None:
             nn.utils.clip_grad_norm_(self._owned, self._clip, foreach=True)
         self._adam.step()

@@ -5,7 +5,8 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from rbi.agents.window import Window
-from rbi.config.settings import Section, Settings
+from rbi.config.section import Section
+from rbi.config.settings import Settings
 from rbi.config.spaces import Spaces
 from rbi.errors import UsageError
 
@@ -71,6 +72,24 @@ class AgentSettings(Settings):
     @property
     def window(self) -> Window:
         raise NotImplementedError
+
+    @property
+    def on_policy_lag(self) -> int | None:
+        """Set by an on-policy agent: each window is used once, and only within this many snapshots."""
+        return None
+
+    def check_ranks(self, ranks: int) -> None:
+        """Each rank of the learner trains on an equal part of each batch."""
+        shared = {"batch_size": self.batch_size}
+        if self.on_policy_lag is not None:  # Else the ranks with more streams would let some go stale.
+            shared["player.envs"] = self.player.envs
+        for key, value in shared.items():
+            if value % ranks:
+                raise UsageError(f"{key} ({value}) must be a multiple of the learner's {ranks} ranks.")
+        if ranks > 1 and self.learner.device.startswith("cuda:"):
+            raise UsageError(
+                f"learner.device={self.learner.device} would put every rank on one GPU. Use cuda."
+            )
 
     def check_spaces(self, spaces: Spaces) -> None:
         if spaces.action_kind != self.action_kind:

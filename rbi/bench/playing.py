@@ -60,9 +60,9 @@ def measure_player(folder: Path, quick: bool) -> list[Result]:
     versions = itertools.count(1)
 
     def play_shard() -> int:
-        before = player.published_steps
+        before = player.link.published_steps
         player.take_turn()
-        return player.published_steps - before
+        return player.link.published_steps - before
 
     with Lease(run, settings.store.lease_seconds, shutdown) as lease:
 

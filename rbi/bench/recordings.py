@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import itertools
 import math
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -24,6 +25,7 @@ MS_PACMAN = "ALE/MsPacman-v5"
 class Recording:
     settings: AgentSettings
     shards: list[Shard]
+    cpu_seconds: float
 
     @property
     def steps(self) -> int:
@@ -56,7 +58,7 @@ def record(preset: str, env_id: str, steps: int) -> Recording:
     count = settings.player.envs
     envs = make_envs(settings.env, count, training=True)
     rollout = Rollout(agent, envs, Seat(0, 1, count, np.random.default_rng(0)), itertools.count().__next__)
-    shards = []
+    shards, began = [], time.process_time()
     for shards_left in reversed(range(math.ceil(steps / settings.player.shard_steps))):
         while rollout.recorder.steps < settings.player.shard_steps:
             rollout.step()
@@ -64,4 +66,4 @@ def record(preset: str, env_id: str, steps: int) -> Recording:
             rollout.abandon()
         shards.append(rollout.recorder.take_shard())
     envs.close()
-    return Recording(settings, shards)
+    return Recording(settings, shards, time.process_time() - began)

@@ -14,6 +14,7 @@ from rbi.learner.intake import Intake
 from rbi.learner.ledger import Ledger
 from rbi.machine.resources import available_memory
 from rbi.replay.replay import Replay
+from rbi.store.discovery import Discovery
 from rbi.store.trajectories import ShardId, ShardWriter
 
 _DISK_TARGETS = {"r2d2-atari": 500, "r2d2-pong": 1000}
@@ -58,7 +59,7 @@ def measure_memory(folder: Path, quick: bool) -> list[Result]:
     process = psutil.Process()
     empty = process.memory_info().rss
     replay = Replay(agent, available_memory())
-    intake = Intake(run, settings, replay, Ledger(), {})
+    intake = Intake(run, settings, replay, Ledger(), Discovery(run, settings.store, {}))
 
     def grown_by(steps: int) -> int:
         while intake.ledger.env_steps < steps:

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from rbi.bench.measuring import Result
 from rbi.errors import UsageError, suggestion
-from rbi.machine.resources import prepare_for_compute
+from rbi.machine.compute import prepare_for_compute
 
 log = logging.getLogger(__name__)
 
-NAMES = ("memory", "sampling", "disk", "player", "learner")
+NAMES = ("memory", "sampling", "disk", "player", "learner", "folder", "writers")
 
 
 def run_benchmarks(only: Sequence[str], quick: bool) -> list[Result]:
@@ -21,7 +21,7 @@ def run_benchmarks(only: Sequence[str], quick: bool) -> list[Result]:
                 f"Unknown benchmark '{name}'.{suggestion(name, NAMES)} There are: {', '.join(NAMES)}."
             )
     prepare_for_compute(1)
-    from rbi.bench import learning, playing, sampling, space
+    from rbi.bench import folder, learning, playing, sampling, space, writers
 
     # Memory comes first, before others have left freed pages for it to reuse.
     benchmarks = (
@@ -30,11 +30,13 @@ def run_benchmarks(only: Sequence[str], quick: bool) -> list[Result]:
         space.measure_disk,
         playing.measure_player,
         learning.measure_learner,
+        folder.measure_folder,
+        writers.measure_writers,  # Last, since its count of calls leaves a hook behind.
     )
     results = []
     for name, measure in zip(NAMES, benchmarks, strict=True):
         if name in only or not only:
             log.info("measuring %s", name)
-            with tempfile.TemporaryDirectory(prefix="rbi-bench-") as folder:
-                results += measure(Path(folder), quick)
+            with tempfile.TemporaryDirectory(prefix="rbi-bench-") as scratch:
+                results += measure(Path(scratch), quick)
     return results

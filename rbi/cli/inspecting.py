@@ -1,48 +1,51 @@
 """The commands that only read."""
 
+import contextlib
+import sys
+import time
 from typing import Annotated
 
 import typer
 
 from rbi.cli import output
 from rbi.cli.arguments import Json, Overrides, RunArgument
+from rbi.errors import UsageError
+
+_WATCH_SECONDS = 2
 
 
-def status(run: RunArgument, json: Json = False) -> None:
-    """Show where a run stands, and what each process is doing.
+def status(
+    run: RunArgument,
+    watch: Annotated[bool, typer.Option("--watch", help="Keep showing it, until the run has ended.")] = False,
+    all_players: Annotated[bool, typer.Option("--all", help="List every player, not the first 16.")] = False,
+    json: Json = False,
+) -> None:
+    """Show where a run stands, and what each job is doing.
 
-    Example: rbi status runs/pong
+    Example: rbi status runs/pong --watch
     """
-    from rbi.cli.progress import describe_evaluation
-    from rbi.inspect.status import mark_silent, read_status
+    from rbi.cli.status_text import status_lines
+    from rbi.inspect.survey import Surveyor
     from rbi.store.run import Run
 
-    now = read_status(opened := Run.open(run))
-    mark_silent(opened, now)
+    if watch and json:
+        raise UsageError("--json prints one document, so it cannot go with --watch.")
+    surveyor = Surveyor(Run.open(run))
+    now = surveyor.survey()
+    if watch:
+        with contextlib.suppress(KeyboardInterrupt), output.live_text() as show:
+            while not now.is_over:
+                text = "\n".join(status_lines(now, all_players))
+                if sys.stdout.isatty() and sys.stderr.isatty():
+                    show(text)
+                else:
+                    print(text, end="\n\n", flush=True)
+                time.sleep(_WATCH_SECONDS)
+                now = surveyor.survey()
     if json:
         output.print_json(now.model_dump())
-        return
-    learner = now.learner
-    lines = [
-        f"{now.agent} on {now.env}",
-        f"{now.env_steps:,} steps, {now.episodes:,} episodes, {now.updates:,} updates, "
-        f"weights {now.weights_version}, {now.minutes:.1f} minutes",
-        f"learner: {learner.state}"
-        + (f" ({learner.reason})" if learner.reason else "")
-        + (f", process {learner.pid} on {learner.host}" if learner.host else ""),
-    ]
-    if "score" in now.metrics:
-        lines.append(f"recent training score: {now.metrics['score']:.5g}")
-    for name, evaluation in (("latest", now.latest_evaluation), ("best", now.best_evaluation)):
-        if evaluation:
-            lines.append(f"{name} evaluation: {describe_evaluation(evaluation)}")
-    print(*map(output.plain, lines), sep="\n")
-    if now.players:
-        print()
-        output.print_table(
-            ["player", "index", "host", "steps", "weights", "state", "reason"],
-            [(p.id, p.index, p.host, p.steps, p.weights_version, p.state, p.reason) for p in now.players],
-        )
+    else:
+        print(*status_lines(now, all_players), sep="\n")
 
 
 def episodes(

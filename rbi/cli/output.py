@@ -8,6 +8,8 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+_UNITS = ("B", "kB", "MB", "GB", "TB", "PB", "EB", "ZB")
+
 
 class _CurrentStderr(logging.Handler):
     """Looks sys.stderr up each time, because a live display replaces it."""
@@ -31,13 +33,21 @@ def print_json(document: Any) -> None:
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    print(*table(header, rows), sep="\n")
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> Iterator[str]:
     """Numbers align to the right."""
     cells = [list(header), *([_cell(value) for value in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     numeric = [isinstance(value, int | float) for value in (rows[0] if rows else header)]
     for line in cells:
         aligned = (c.rjust(w) if n else c.ljust(w) for c, w, n in zip(line, widths, numeric, strict=True))
-        print("  ".join(aligned).rstrip())
+        yield "  ".join(aligned).rstrip()
+
+
+def size(count: float) -> str:
+    return next(f"{count / 1000**n:.3g} {unit}" for n, unit in enumerate(_UNITS) if count < 999.5 * 1000**n)
 
 
 def plain(text: str) -> str:

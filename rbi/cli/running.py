@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from rbi.cli import output
-from rbi.cli.arguments import Config, Json, Overrides, Players, RunArgument, RunOption, Threads
+from rbi.cli.arguments import Config, Json, Overrides, Players, RunArgument, RunOption, Threads, with_players
 from rbi.errors import UsageError
 
 
@@ -19,7 +19,7 @@ def train(config: Config, run: RunOption, overrides: Overrides = None, players: 
     from rbi.inspect.status import read_status
     from rbi.launch import local, prepare
 
-    settings = prepare.load_settings(config, _with_players(overrides, players))
+    settings = prepare.load_settings(config, with_players(overrides, players))
     with output.live_text() as show:
         status = read_status(local.train(run, settings, TrainingDisplay(show).tick))
     effort = f"{status.env_steps:,} steps, {status.updates:,} updates and {status.minutes:.1f} minutes"
@@ -39,7 +39,7 @@ def init(config: Config, run: RunOption, overrides: Overrides = None, players: P
     from rbi.launch import prepare
     from rbi.store.run import Run
 
-    settings = prepare.load_settings(config, _with_players(overrides, players))
+    settings = prepare.load_settings(config, with_players(overrides, players))
     if Run.exists(run):
         stored = prepare.stored_settings(prepare.open_to_resume(run, settings))
         if stored != settings:
@@ -55,6 +55,8 @@ def init(config: Config, run: RunOption, overrides: Overrides = None, players: P
 
 def learn(run: RunArgument, overrides: Overrides = None, threads: Threads = None) -> None:
     """Run the learner job. It resumes from the newest checkpoint.
+
+    For several GPUs or nodes, start it with torchrun: torchrun --nproc-per-node 2 -m rbi learn RUN
 
     Example: rbi learn runs/seaquest stop.minutes=600
     """
@@ -83,13 +85,17 @@ def play(
 
 
 def stop(run: RunArgument) -> None:
-    """Ask the learner and the players to save and end.
+    """Ask every job to save and end, and cancel those that wait in Slurm's queue.
 
     Example: rbi stop runs/seaquest
     """
+    from rbi.launch.slurm.queue import cancel_waiting
     from rbi.store.run import Run
 
-    Run.open(run).request_stop("stopped by `rbi stop`")
+    opened = Run.open(run)
+    opened.request_stop("stopped by `rbi stop`")
+    if cancelled := cancel_waiting(opened):
+        print(f"Cancelled {cancelled} queued Slurm job{'s' * (cancelled > 1)}.")
     print(f"Asked the jobs of {run} to save and end. `rbi status` shows when they have.")
 
 
@@ -103,7 +109,9 @@ def evaluate(
         int | None, typer.Option(min=0, help="Makes the games repeatable. Default: fresh.")
     ] = None,
     store: Annotated[bool, typer.Option("--store", help="Keep the episodes in the run folder.")] = False,
-    follow: Annotated[bool, typer.Option("--follow", hidden=True)] = False,
+    follow: Annotated[
+        bool, typer.Option("--follow", help="Be a live run's evaluator job, in place of the learner's own.")
+    ] = False,
     json: Json = False,
 ) -> None:
     """Score stored weights on whole games, with no exploration.
@@ -114,6 +122,8 @@ def evaluate(
     from rbi.launch import jobs, scoring
 
     if follow:
+        if episodes or seed is not None or store or json or weights != "best":
+            raise UsageError("--follow takes no other option: the run's eval.* settings say what it plays.")
         jobs.follow_with_evaluations(run)
         return
     with output.live_text() as show:
@@ -134,7 +144,9 @@ def evaluate(
 
 
 def bench(
-    only: Annotated[list[str] | None, typer.Argument(help="sampling, player, learner, disk, memory.")] = None,
+    only: Annotated[
+        list[str] | None, typer.Argument(help="sampling, player, learner, disk, memory, writers, folder.")
+    ] = None,
     quick: Annotated[
         bool, typer.Option("--quick", help="Small sizes: shows that it works, not how fast.")
     ] = False,
@@ -153,7 +165,3 @@ def bench(
         output.print_table(
             ["what", "rbi", "baseline", "ratio", "target", "met"], [r.as_row() for r in results]
         )
-
-
-def _with_players(overrides: list[str] | None, players: int | None) -> list[str]:
-    return [*(overrides or []), *([f"players={players}"] if players else [])]

@@ -2,7 +2,7 @@
 
 import json
 
-from rbi.config.settings import Section
+from rbi.config.section import Section
 from rbi.config.sources import preset_paths
 
 _COMMENT_COLUMN = 34

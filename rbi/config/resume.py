@@ -16,15 +16,17 @@ CHANGEABLE = (
     "player.device",
     "player.threads",
     "player.min_free_memory_mb",
+    "player.give_up_seconds",
     "learner.device",
     "learner.threads",
     "learner.workers",
     "learner.memory_share",
-    "learner.checkpoint_seconds",
+    "learner.*_seconds",
     "learner.log_updates",
     "store.disk_budget_gb",
     "store.keep_*",
     "store.*_seconds",
+    "slurm.*",
 )
 
 

@@ -1,25 +1,23 @@
 """The settings that every agent shares. An agent's own settings extend `Settings`."""
 
+import math
 from typing import Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationInfo, field_validator, model_validator
+from pydantic import Field, JsonValue, model_validator
+
+from rbi.config.section import Section
+from rbi.config.slurm import SlurmSettings
 
 STANDARD_STICKINESS = 0.25
 SWITCH_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
+_A_CROWD = 32
+_LONGEST_POLLING_INTERVAL = 3.0
 
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    @field_validator("*", mode="before")
-    @classmethod
-    def _read_as_people_write(cls, value: Any, info: ValidationInfo) -> Any:
-        annotation = cls.model_fields[str(info.field_name)].annotation
-        if value is None and isinstance(annotation, type) and issubclass(annotation, Section):
-            return {}
-        if isinstance(value, bool) and annotation is not bool:
-            raise ValueError("cannot be true or false")
-        return value
+def crowding(players: int) -> int:
+    """Each look or beat is a request to the file server, so with many players they are this much rarer."""
+    return max(1, math.ceil(players / _A_CROWD))
 
 
 class EnvSettings(Section):
@@ -71,6 +69,11 @@ class PlayerSettings(ProcessSettings):
     shard_seconds: float = Field(30, gt=0, description="Publish a shard at this age, however small.")
     reload_steps: int = Field(400, ge=1, description="Steps of each environment between weight reloads.")
     min_free_memory_mb: int = Field(256, ge=0, description="Pause while less memory than this is free.")
+    give_up_seconds: float | None = Field(
+        600,
+        gt=0,
+        description="Players and the evaluator job end after this long with no learner. null: never.",
+    )
 
 
 class LearnerSettings(ProcessSettings):
@@ -80,6 +83,12 @@ class LearnerSettings(ProcessSettings):
     snapshot_updates: int = Field(100, ge=1, description="Updates between weight snapshots.")
     checkpoint_seconds: float = Field(300, gt=0, description="Time between checkpoints.")
     log_updates: int = Field(50, ge=1, description="Updates between metrics.")
+    give_up_seconds: float | None = Field(
+        600, gt=0, description="Save and end after this long with no player live or queued. null: never."
+    )
+    rank_timeout_seconds: float = Field(
+        600, gt=0, description="With several ranks: how long one may take over an update or a shard."
+    )
 
 
 class ReplaySettings(Section):
@@ -128,6 +137,9 @@ class StoreSettings(Section):
     )
     lost_seconds: float = Field(60, gt=0, description="Silence after which a player counts as lost.")
 
+    def polling_interval(self, players: int) -> float:
+        return max(self.poll_seconds, min(crowding(players) * self.poll_seconds, _LONGEST_POLLING_INTERVAL))
+
 
 class Settings(Section):
     defaults: ClassVar[dict[str, Any]] = {}
@@ -144,6 +156,7 @@ class Settings(Section):
     replay: ReplaySettings = ReplaySettings()
     eval: EvalSettings = EvalSettings()
     store: StoreSettings = StoreSettings()
+    slurm: SlurmSettings = SlurmSettings()
 
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:

@@ -1,6 +1,7 @@
 """Reads presets, YAML files and KEY=VALUE overrides into nested dictionaries."""
 
 import codecs
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -46,6 +47,10 @@ def read_config(source: str) -> Tree:
     if not isinstance(tree, dict):
         raise UsageError(f"{path} must hold settings, one `key: value` a line.")
     return _nest(tree, str(path))
+
+
+def is_override(word: str) -> bool:
+    return "=" in word and not os.path.isfile(os.path.expanduser(word))
 
 
 def read_overrides(overrides: Iterable[str]) -> Tree:

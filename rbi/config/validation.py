@@ -7,7 +7,8 @@ from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
-from rbi.config.settings import Section, Settings
+from rbi.config.section import Section
+from rbi.config.settings import Settings
 from rbi.config.sources import flatten, merge
 from rbi.errors import UsageError, suggestion
 

@@ -36,7 +36,7 @@ class Episode(BaseModel):
 
 def training_episodes(run: Run) -> list[Episode]:
     """Every training episode with stored steps, finished or not, by id."""
-    live = {player.id for player in read_status(run).players if player.state in ("playing", "paused")}
+    live = {player.id for player in read_status(run).players if player.alive}
     episodes = _read(shard.path(run.trajectories) for shard in stored_shards(run.trajectories))
     episodes |= _read(run.kept / f"{number}.npz" for number in files.numbers_in(run.kept, ".npz"))
     for episode in episodes.values():
@@ -60,6 +60,9 @@ def _read(paths: Iterable[Path]) -> dict[int, Episode]:
             continue
         except FileNotFoundError:
             continue  # Retention has just deleted it.
+        except OSError as error:
+            log.warning("%s cannot be read (%s); it is skipped", path, error.strerror)
+            continue
         for piece in meta.pieces:
             before = episodes.get(piece.episode)
             episodes[piece.episode] = Episode(

@@ -1,8 +1,6 @@
 """Where a run stands, and what each of its processes is doing."""
 
 import os
-import time
-from collections.abc import Iterator
 
 from pydantic import BaseModel
 
@@ -11,13 +9,9 @@ from rbi.store import files
 from rbi.store.evaluations import Evaluation
 from rbi.store.heartbeat import Heartbeat, read_heartbeat
 from rbi.store.progress import LeaseRecord, Progress, read_lease
-from rbi.store.pulse import beat_interval
 from rbi.store.run import Run
 from rbi.store.shard_file import read_shard_meta
 from rbi.store.trajectories import ShardId
-
-_MISSED_BEATS = 2
-_LOOK_SECONDS = 0.2
 
 
 class PlayerStatus(BaseModel):
@@ -25,10 +19,17 @@ class PlayerStatus(BaseModel):
     index: int
     host: str
     pid: int
+    job: str | None
     state: str
     reason: str
     steps: int
     weights_version: int
+    weight_lag: int
+    """Snapshots between its weights and the newest."""
+
+    @property
+    def alive(self) -> bool:
+        return self.state in ("playing", "paused")
 
 
 class LearnerStatus(BaseModel):
@@ -36,6 +37,11 @@ class LearnerStatus(BaseModel):
     reason: str = ""
     host: str | None = None
     pid: int | None = None
+    job: str | None = None
+
+    @property
+    def alive(self) -> bool:
+        return self.state in ("starting", "learning", "waiting")
 
 
 class Status(BaseModel):
@@ -46,6 +52,9 @@ class Status(BaseModel):
     episodes: int
     weights_version: int
     minutes: float
+    steps_per_second: float
+    updates_per_second: float
+    shard_bytes: int
     stop_reason: str | None
     learner: LearnerStatus
     players: list[PlayerStatus]
@@ -57,8 +66,9 @@ class Status(BaseModel):
 def read_status(run: Run) -> Status:
     record = read_lease(run)
     progress = record.progress if record else Progress()
-    steps, episodes = _count_unread(run, progress)
-    heartbeats = (read_heartbeat(run, player) for player in files.numbers_in(run.players, ".json"))
+    steps, episodes, size = _count_unread(run, progress)
+    players = files.numbers_in(run.players, ".json")
+    heartbeats = (read_heartbeat(run, player, refreshed=True) for player in players)
     return Status(
         agent=run.manifest.config["agent"],
         env=run.manifest.config["env"]["id"],
@@ -67,6 +77,9 @@ def read_status(run: Run) -> Status:
         episodes=progress.episodes + episodes,
         weights_version=progress.weights_version,
         minutes=progress.seconds / 60,
+        steps_per_second=progress.steps_per_second,
+        updates_per_second=progress.updates_per_second,
+        shard_bytes=progress.shard_bytes + size,
         stop_reason=run.stop_reason(),
         learner=_learner_status(record),
         players=[_player_status(heartbeat, progress) for heartbeat in heartbeats if heartbeat],
@@ -76,52 +89,25 @@ def read_status(run: Run) -> Status:
     )
 
 
-def mark_silent(run: Run, status: Status) -> None:
-    """Watch the jobs that seem to run on other hosts. Only a counter that advances proves that they do."""
-    waiting = dict(_beats_elsewhere(run))
-    store = run.manifest.config["store"]
-    deadline = time.monotonic() + _MISSED_BEATS * beat_interval(
-        max(store["lease_seconds"], store["lost_seconds"])
-    )
-    while waiting and time.monotonic() < deadline:
-        time.sleep(_LOOK_SECONDS)
-        waiting = {job: beat for job, beat in _beats_elsewhere(run) if waiting.get(job) == beat}
-    jobs: dict[int | None, LearnerStatus | PlayerStatus] = {None: status.learner}
-    jobs |= {player.id: player for player in status.players}
-    for job in waiting.keys() & jobs.keys():
-        jobs[job].state, jobs[job].reason = "silent", "its heartbeat stands still"
-
-
-def _beats_elsewhere(run: Run) -> Iterator[tuple[int | None, int]]:
-    """Yield each player's id with its beat, and None with the learner's."""
-    record = read_lease(run)
-    if record and not record.released and not record.holder.is_local():
-        yield None, record.beat
-    lost = record.progress.lost_players if record else []
-    for player in files.numbers_in(run.players, ".json"):
-        heartbeat = None if player in lost else read_heartbeat(run, player)
-        if heartbeat and heartbeat.state != "ended" and not heartbeat.process.is_local():
-            yield player, heartbeat.beat
-
-
-def _count_unread(run: Run, progress: Progress) -> tuple[int, int]:
-    """Count the steps and finished episodes in the shards that no learner has read yet."""
-    steps = episodes = 0
+def _count_unread(run: Run, progress: Progress) -> tuple[int, int, int]:
+    """Count the steps, finished episodes and bytes in the shards that no learner has read yet."""
+    steps = episodes = size = 0
     for player in files.numbers_in(run.trajectories):
         files.refresh(run.trajectories / str(player))
         number = progress.cursors.get(player, 0)
         while True:
             try:
-                meta = read_shard_meta(ShardId(player, number).path(run.trajectories))
+                meta = read_shard_meta(path := ShardId(player, number).path(run.trajectories))
+                size += path.stat().st_size
                 steps += meta.steps
                 episodes += sum(piece.finished for piece in meta.pieces)
             except FileNotFoundError:
                 break
-            except DamagedFileError as error:  # Its steps count nowhere, and `rbi verify` names it.
-                if not os.path.lexists(error.path):
+            except (DamagedFileError, OSError):  # Its steps count nowhere, and `rbi verify` names it.
+                if not os.path.lexists(path):
                     break
             number += 1
-    return steps, episodes
+    return steps, episodes, size
 
 
 def _learner_status(record: LeaseRecord | None) -> LearnerStatus:
@@ -131,7 +117,8 @@ def _learner_status(record: LeaseRecord | None) -> LearnerStatus:
     reason = record.progress.reason
     if not record.released and record.holder.known_dead():
         state, reason = "lost", "its process died"
-    return LearnerStatus(state=state, reason=reason, host=record.holder.host, pid=record.holder.pid)
+    holder = record.holder
+    return LearnerStatus(state=state, reason=reason, host=holder.host, pid=holder.pid, job=holder.job)
 
 
 def _player_status(heartbeat: Heartbeat, progress: Progress) -> PlayerStatus:
@@ -146,8 +133,10 @@ def _player_status(heartbeat: Heartbeat, progress: Progress) -> PlayerStatus:
         index=heartbeat.index,
         host=heartbeat.process.host,
         pid=heartbeat.process.pid,
+        job=heartbeat.process.job,
         state=state,
         reason=reason,
         steps=heartbeat.steps,
         weights_version=heartbeat.weights_version,
+        weight_lag=max(0, progress.weights_version - heartbeat.weights_version),
     )

@@ -10,6 +10,7 @@ from rbi.errors import DamagedFileError
 from rbi.store import files, snapshots
 from rbi.store.checkpoints import valid_checkpoints
 from rbi.store.evaluations import Evaluation
+from rbi.store.evaluator_job import EvaluatorBeat
 from rbi.store.filmstrip import FilmstripError
 from rbi.store.heartbeat import Heartbeat, read_heartbeat
 from rbi.store.progress import LeaseRecord, read_progress
@@ -117,6 +118,7 @@ class _Check:
     def _status_files(self) -> Iterator[tuple[Path, type[BaseModel]]]:
         run = self._run
         yield run.control / "deleted.json", Deleted
+        yield run.control / "evaluator.json", EvaluatorBeat
         kinds: dict[Path, type[BaseModel]] = {
             run.players: Heartbeat,
             run.control / "learner": LeaseRecord,

@@ -92,7 +92,7 @@ class Child:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                env={**os.environ, _SUPERVISED: "1"},
+                env={**os.environ, _SUPERVISED: "1", "WORLD_SIZE": "1"},  # It is no rank of ours.
                 text=True,
                 errors="replace",
             )

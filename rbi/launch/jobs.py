@@ -1,85 +1,106 @@
 """The three kinds of process in a run. Each imports torch only once its threads are sized."""
 
+import contextlib
 import logging
-import os
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from rbi.agents.settings import AgentSettings
 from rbi.config.settings import StoreSettings
 from rbi.errors import UsageError
 from rbi.launch import prepare
-from rbi.launch.children import Child, is_supervised, job_shutdown
-from rbi.machine.resources import prepare_for_compute, usable_cores
+from rbi.launch.children import is_supervised, job_shutdown
+from rbi.launch.host import JobHost
+from rbi.launch.slurm import inside, queue
+from rbi.machine.compute import prepare_for_compute
+from rbi.machine.resources import RankPlace, rank_cores, usable_cores
 from rbi.machine.shutdown import Shutdown
+from rbi.player.link import NO_LEARNER
+from rbi.store.evaluator_job import EvaluatorPulse
+from rbi.store.lease import LeaseLostError
+from rbi.store.patience import persist
 from rbi.store.run import Run
+
+if TYPE_CHECKING:
+    from rbi.learner.team import Team
 
 log = logging.getLogger(__name__)
 
-_EVALUATOR_EXIT_SECONDS = 5
-
 
 def learn(path: Path, overrides: Sequence[str], threads: int | None) -> None:
-    shutdown = job_shutdown()
-    run = Run.open(path)
-    settings = prepare.stored_settings(run, overrides)
+    shutdown, place = job_shutdown(), RankPlace.current()
+    run, settings = _open(path, shutdown, overrides)
+    settings.check_ranks(place.ranks)
     prepare.check_devices(settings.learner.device)
+    threads = settings.learner.threads or threads or rank_cores(place)
+    if place.ranks == 1:
+        _lead(run, settings, threads, shutdown, team=None)
+    else:
+        prepare_for_compute(threads)
+        from rbi.learner.team import Ranks
+
+        with contextlib.closing(Ranks(place, settings, shutdown)) as team:
+            if place.rank:
+                team.follow()
+                return
+            _lead(run, settings, threads, shutdown, team)
+    _leave(run, shutdown)
+
+
+def _lead(run: Run, settings: AgentSettings, threads: int, shutdown: Shutdown, team: "Team | None") -> None:
     if settings.eval.cpu_share:
         prepare.check_environment(run, settings)
-    with prepare.take_over(run, settings, shutdown, reopen=not is_supervised()) as lease:
-        evaluator = (
-            Child("evaluator", ["eval", "--follow", "--", str(path)]) if settings.eval.cpu_share else None
-        )
-        try:
-            prepare_for_compute(settings.learner.threads or threads or usable_cores())
+    lease = prepare.take_over(run, settings, shutdown, reopen=not is_supervised() and inside.may_reopen())
+    try:
+        with lease, contextlib.closing(JobHost(run, settings, lease, shutdown)) as host:
+            host.tend(evaluator_job_alive=False)
+            prepare_for_compute(threads)
             from rbi.learner.loop import Learner
 
-            def keep_evaluator_alive() -> None:
-                latest = lease.progress.latest_evaluation
-                if evaluator and not shutdown.requested:
-                    evaluator.keep_alive(latest.weights_version if latest else 0)
-
-            ending = Learner(run, settings, lease, shutdown, keep_evaluator_alive).run()
-        finally:
-            if evaluator:
-                evaluator.ask_to_end()
-                evaluator.join(_EVALUATOR_EXIT_SECONDS)
-    if not is_supervised():
-        log.info("%s: %s", ending.state, ending.reason)
+            ending = Learner(run, settings, lease, shutdown, host, team).run()
+        if not is_supervised():
+            log.info("%s: %s", ending.state, ending.reason)
+    finally:
+        with contextlib.suppress(OSError, LeaseLostError):
+            lease.check()
+            if not is_supervised() and run.stop_reason() is not None:
+                queue.end_other_jobs(run)
 
 
 def play(path: Path, index: int | None, players: int | None, threads: int | None) -> None:
     shutdown = job_shutdown()
-    run = Run.open(path)
-    settings = prepare.stored_settings(run)
-    slurm_index, slurm_players = _slurm_seat()
+    run, settings = _open(path, shutdown)
+    slurm_index, slurm_players = inside.seat()
     players = players or (slurm_players if index is None else None) or settings.players
     index = slurm_index if index is None else index
     if index >= players:
         raise UsageError(f"--index {index} must be below --of, which is {players}.")
     prepare.check_devices(settings.player.device)
     prepare.check_environment(run, settings)
-    prepare.require_writable(run)
-    if run.stop_reason() is not None:
-        if is_supervised() or not _await_reopening(run, settings.store, shutdown):
+    persist(lambda: prepare.require_writable(run), shutdown)
+    if persist(run.stop_reason, shutdown) is not None:
+        if is_supervised() or not persist(lambda: _await_reopening(run, settings.store, shutdown), shutdown):
             return
-        run = Run.open(path)  # The learner may have changed its settings.
-        settings = prepare.stored_settings(run)
+        run, settings = _open(path, shutdown)  # The learner may have changed its settings.
     threads = settings.player.threads or threads or usable_cores()
     prepare_for_compute(threads)
     from rbi.player.loop import Player
 
     player = Player(run, settings, index, players, threads, shutdown)
+    link = player.link
     if not is_supervised():
-        log.info("player %d has started, as index %d of %d", player.id, index, players)
+        log.info("player %d has started, as index %d of %d", link.player, index, players)
     reason = player.run()
     if not is_supervised():
-        log.info("player %d has ended after %s steps: %s", player.id, f"{player.published_steps:,}", reason)
+        log.info("player %d has ended after %s steps: %s", link.player, f"{link.published_steps:,}", reason)
+    _leave(run, shutdown)
 
 
 def _await_reopening(run: Run, settings: StoreSettings, shutdown: Shutdown) -> bool:
     """A player may start before the learner that will extend an ended run."""
-    seconds = settings.reopen_seconds
+    seconds = settings.reopen_seconds if inside.may_reopen() else 0
     log.info(
         "the run has ended (%s). Waiting up to %g s for `rbi learn` to reopen it", run.stop_reason(), seconds
     )
@@ -92,28 +113,43 @@ def _await_reopening(run: Run, settings: StoreSettings, shutdown: Shutdown) -> b
 
 
 def follow_with_evaluations(path: Path) -> None:
+    """The learner's own evaluator, or a job that takes its place."""
     shutdown = job_shutdown()
-    run = Run.open(path)
-    settings = prepare.stored_settings(run)
-    prepare.require_writable(run)
-    prepare_for_compute(1)
+    run, settings = _open(path, shutdown)
+    persist(lambda: prepare.require_writable(run), shutdown)
+    if not is_supervised():
+        prepare.check_devices(settings.player.device)
+        prepare.check_environment(run, settings)
+    prepare_for_compute(1 if is_supervised() else usable_cores())
     from rbi.player.evaluation import Evaluator
 
-    Evaluator(run, settings, settings.eval.episodes, settings.eval.store, shutdown).follow()
+    evaluator = Evaluator(run, settings, settings.eval.episodes, settings.eval.store, shutdown)
+    if is_supervised():
+        evaluator.follow()
+        return
+    log.info("evaluating each snapshot that the learner asks for")
+    with EvaluatorPulse(run, settings.store.lost_seconds):
+        evaluator.follow()
+    log.info("the evaluator has ended: %s", shutdown.reason)
+    _leave(run, shutdown)
 
 
-def _slurm_seat() -> tuple[int, int | None]:
-    """This task's index, and the number of tasks: across a job array, within `srun`, or both."""
-    slurm = {
-        name: int(value)
-        for name, value in os.environ.items()
-        if name.startswith("SLURM_") and value.isdigit()
-    }
-    tasks = slurm.get("SLURM_STEP_NUM_TASKS")
-    rank = slurm.get("SLURM_PROCID", 0) if tasks else 0
-    if "SLURM_ARRAY_TASK_ID" not in slurm:
-        return rank, tasks
-    position = slurm["SLURM_ARRAY_TASK_ID"] - slurm.get("SLURM_ARRAY_TASK_MIN", 0)
-    elements = slurm.get("SLURM_ARRAY_TASK_COUNT", position + 1)
-    position = position // slurm.get("SLURM_ARRAY_TASK_STEP", 1) % elements
-    return position * (tasks or 1) + rank, elements * (tasks or 1)
+def _open(path: Path, shutdown: Shutdown, overrides: Sequence[str] = ()) -> tuple[Run, AgentSettings]:
+    run = persist(lambda: Run.open(path), shutdown)
+    settings = prepare.stored_settings(run, overrides)
+    if is_supervised():  # Its parent replaces what has died, so nobody need give up.
+        patient = {
+            role: getattr(settings, role).model_copy(update={"give_up_seconds": None})
+            for role in ("player", "learner")
+        }
+        settings = settings.model_copy(update=patient)
+    return run, settings
+
+
+def _leave(run: Run, shutdown: Shutdown) -> None:
+    if is_supervised():
+        return
+    if shutdown.reason == NO_LEARNER:
+        inside.park_if_learner_is_queued(run, shutdown)
+    else:
+        inside.requeue_if_warned(run, shutdown)

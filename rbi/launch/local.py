@@ -8,8 +8,10 @@ from pathlib import Path
 from rbi.agents.settings import AgentSettings
 from rbi.launch import prepare
 from rbi.launch.children import Child, ChildFailedError
+from rbi.launch.slurm import inside
 from rbi.machine.resources import usable_cores
 from rbi.machine.shutdown import Shutdown
+from rbi.store.patience import persist
 from rbi.store.progress import read_progress
 from rbi.store.run import Run
 
@@ -27,7 +29,7 @@ def train(path: Path, settings: AgentSettings, on_tick: Callable[[Run], None]) -
     shutdown = Shutdown.on_signals()
     if resuming:
         # Before any player starts, or it would obey the old stop request.
-        with prepare.take_over(run, settings, shutdown, reopen=True):
+        with prepare.take_over(run, settings, shutdown, reopen=inside.may_reopen()):
             pass
     plural = "s" * (settings.players > 1)
     verb = "resuming" if resuming else "training"
@@ -55,21 +57,29 @@ def train(path: Path, settings: AgentSettings, on_tick: Callable[[Run], None]) -
         _end(children, shutdown)
     if learner.exit_code and learner.exit_code > 0:
         raise ChildFailedError(learner.name, learner.exit_code)
+    inside.requeue_if_warned(run, shutdown)
     return run
 
 
 def _supervise(run: Run, children: list[Child], shutdown: Shutdown, on_tick: Callable[[Run], None]) -> None:
     learner = children[0]
-    while not shutdown.requested:
+
+    def look() -> bool:
+        """Returns False once the run has ended."""
         ended = [child for child in children if not child.running]
         if ended and run.stop_reason() is not None:
             if learner in ended:
-                return
+                return False
         elif not shutdown.requested:
             for child in ended:
                 progress = read_progress(run)
                 child.keep_alive(progress.updates if child is learner else progress.env_steps)
         on_tick(run)
+        return True
+
+    while not shutdown.requested:
+        if not persist(look, shutdown):
+            return
         shutdown.sleep(_TICK_SECONDS)
     log.info("%s: saving and ending. A second Ctrl-C ends at once", shutdown.reason)
 

@@ -8,10 +8,12 @@ from rbi.agents import parse_settings
 from rbi.agents.settings import AgentSettings
 from rbi.config.resume import check_resumable
 from rbi.config.sources import Tree, merge, read_config, read_overrides
+from rbi.config.spaces import Spaces
 from rbi.envs.make import canonical_id, probe_spaces
 from rbi.errors import UsageError
 from rbi.machine.shutdown import Shutdown
 from rbi.store.lease import Lease
+from rbi.store.patience import persist
 from rbi.store.run import Run
 
 
@@ -27,9 +29,14 @@ def stored_settings(run: Run, overrides: Sequence[str] = ()) -> AgentSettings:
 
 
 def create_run(path: Path, settings: AgentSettings) -> Run:
+    return Run.create(path, settings, check_new_run(path, settings))
+
+
+def check_new_run(path: Path, settings: AgentSettings) -> Spaces:
     spaces = probe_spaces(settings.env)
     settings.check_spaces(spaces)
-    return Run.create(path, settings, spaces)
+    Run.require_unused(path)
+    return spaces
 
 
 def open_to_resume(path: Path, settings: AgentSettings) -> Run:
@@ -50,15 +57,21 @@ def check_environment(run: Run, settings: AgentSettings) -> None:
 
 def take_over(run: Run, settings: AgentSettings, shutdown: Shutdown, *, reopen: bool) -> Lease:
     """Take the learner's lease. With `reopen`, also store the settings and clear an old stop request."""
-    require_writable(run)
+    persist(lambda: require_writable(run), shutdown)
     lease = Lease(run, settings.store.lease_seconds, shutdown)
-    if reopen:
+
+    def reopen_run() -> None:
+        lease.check()
         run.replace_settings(settings)
         run.clear_stop()
+
+    if reopen:
+        persist(reopen_run, shutdown)
     return lease
 
 
 def require_writable(run: Run) -> None:
+    run.path.stat()  # os.access says no to a failing server too.
     if not os.access(run.path, os.W_OK):
         raise UsageError(f"{run.path} is read-only.")
     run.make_folders()

@@ -7,7 +7,7 @@ import numpy as np
 
 from rbi.errors import RunError, UsageError
 from rbi.launch import prepare
-from rbi.machine.resources import prepare_for_compute
+from rbi.machine.compute import prepare_for_compute
 from rbi.machine.shutdown import Shutdown
 from rbi.store import snapshots
 from rbi.store.evaluations import Evaluation
@@ -45,7 +45,7 @@ def evaluate(
 
 def choose_snapshot(run: Run, weights: str) -> snapshots.Snapshot:
     """`weights` is "best" (else the latest), "latest", or a version."""
-    stored = snapshots.stored_versions(run)
+    stored = snapshots.valid_versions(run)
     if not stored:
         raise UsageError(f"{run.path} has no weights yet: its learner has published no snapshot.")
     if weights not in ("best", "latest"):
@@ -58,7 +58,7 @@ def choose_snapshot(run: Run, weights: str) -> snapshots.Snapshot:
     best = (
         [progress.best_evaluation.weights_version] if weights == "best" and progress.best_evaluation else []
     )
-    candidates = dict.fromkeys([*best, progress.weights_version, *reversed(stored)])
-    if (snapshot := snapshots.first_readable(run, candidates)) is None:
+    preferred = dict.fromkeys([*best, progress.weights_version])
+    if (snapshot := snapshots.first_readable(run, preferred, Shutdown())) is None:
         raise RunError(f"Every snapshot in {run.weights} is damaged.")
     return snapshot

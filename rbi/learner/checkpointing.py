@@ -7,25 +7,23 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from pydantic import BaseModel
 
-from rbi.agents.interface import Trainer
-from rbi.agents.state import export_state, import_state
 from rbi.config.settings import Settings
 from rbi.errors import DamagedFileError
 from rbi.learner.intake import Intake
 from rbi.learner.ledger import Entry, Ledger
 from rbi.machine.shutdown import Shutdown
-from rbi.replay.replay import Replay
+from rbi.replay.view import ReplayView
 from rbi.store.checkpoints import checkpoint_path, valid_checkpoints
+from rbi.store.lease import Lease
 from rbi.store.run import Run
 from rbi.store.tensor_file import Arrays, read_tensors, write_tensors
 from rbi.store.trajectories import ShardId
 
 log = logging.getLogger(__name__)
 
-_TRAINER = "trainer."
+_REPLAY_ARRAYS = ("ledger", "replay_shards", "sampling_weights")
 
 
 class Effort(BaseModel):
@@ -38,6 +36,7 @@ class _Info(BaseModel):
     effort: Effort
     ledger: Ledger
     cursors: dict[int, int]
+    set_aside: list[ShardId]
     departed: list[int]
     replay_place: int
     rng: dict[str, Any]
@@ -49,32 +48,25 @@ class Checkpoint:
     info: _Info
     arrays: Arrays
 
-    def restore_trainer(self, trainer: Trainer, rng: np.random.Generator) -> None:
-        state = {
-            name.removeprefix(_TRAINER): a for name, a in self.arrays.items() if name.startswith(_TRAINER)
-        }
-        import_state(trainer, state)
-        rng.bit_generator.state = self.info.rng
-        torch.set_rng_state(torch.tensor(self.arrays["torch_rng"]))
-        if "cuda_rng" in self.arrays and torch.cuda.is_initialized():
-            torch.cuda.set_rng_state(torch.tensor(self.arrays["cuda_rng"]))
+    @property
+    def rank_arrays(self) -> Arrays:
+        return {name: array for name, array in self.arrays.items() if name not in _REPLAY_ARRAYS}
 
-    def restore_replay(self, replay: Replay, intake: Intake, shutdown: Shutdown) -> None:
+    def restore_replay(self, replay: ReplayView, intake: Intake, shutdown: Shutdown) -> None:
         weights, start = {}, 0
         for player, number, place, rows in self.arrays["replay_shards"].tolist():
             if shutdown.requested:
                 return
-            intake.reload(ShardId(player, number), place)
+            intake.reload(ShardId(player, number), place, shutdown)
             weights[ShardId(player, number)] = self.arrays["sampling_weights"][start : start + rows]
             start += rows
         for player in self.info.departed:
             replay.abandon(player)
-        for resident in replay.residents:
-            replay.restore_sampling_weights(resident.rows, weights[resident.id])
+        replay.import_weights(weights)
 
 
 class Checkpoints:
-    def __init__(self, run: Run, settings: Settings, lease: int) -> None:
+    def __init__(self, run: Run, settings: Settings, lease: Lease) -> None:
         self.bytes_at_last = 0
         self._run, self._settings, self._lease = run, settings, lease
         self._written = 0
@@ -87,6 +79,7 @@ class Checkpoints:
         return time.monotonic() - self._last_time >= self._settings.learner.checkpoint_seconds
 
     def newest(self) -> Checkpoint | None:
+        """A fault that may pass is an OSError, and no reason to fall back."""
         for path in valid_checkpoints(self._run):
             if checkpoint := self._read(path):
                 self.bytes_at_last = checkpoint.info.ledger.total_bytes
@@ -101,31 +94,29 @@ class Checkpoints:
         return min(self._replay_places.values(), default=0)
 
     def save(
-        self, trainer: Trainer, effort: Effort, replay: Replay, intake: Intake, rng: np.random.Generator
+        self, rank_arrays: Arrays, rng: dict[str, Any], effort: Effort, replay: ReplayView, intake: Intake
     ) -> None:
         ledger = intake.ledger
         shards = [
             (*resident.id, intake.places[resident.id], len(resident.rows)) for resident in replay.residents
         ]
-        arrays = {_TRAINER + name: array for name, array in export_state(trainer).items()}
+        arrays = dict(rank_arrays)
         arrays["ledger"] = np.array(ledger.entries, np.int64).reshape(-1, 3)
         arrays["replay_shards"] = np.array(shards, np.int64).reshape(-1, 4)
-        arrays["sampling_weights"] = replay.sampling_weights(range(replay.oldest, replay.storage.end)).astype(
-            np.float32
+        arrays["sampling_weights"] = np.concatenate(
+            [np.zeros(0, np.float32), *replay.export_weights().values()]
         )
-        arrays["torch_rng"] = torch.get_rng_state().numpy()
-        if torch.cuda.is_initialized():
-            arrays["cuda_rng"] = torch.cuda.get_rng_state().numpy()
         info = _Info(
-            lease=self._lease,
+            lease=self._lease.number,
             effort=effort,
             ledger=ledger,
             cursors=intake.discovery.cursors,
+            set_aside=intake.discovery.set_aside,
             departed=intake.discovery.drained_players,
             replay_place=intake.replay_place,
-            rng=dict(rng.bit_generator.state),
+            rng=rng,
         )
-        path = checkpoint_path(self._run, self._lease, self._written)
+        path = checkpoint_path(self._run, self._lease.number, self._written)
         write_tensors(path, arrays, info.model_dump(exclude={"ledger": {"entries"}}))
         self._written += 1
         self._replay_places[path] = info.replay_place
@@ -134,6 +125,7 @@ class Checkpoints:
 
     def _prune(self) -> None:
         whole = [path for path in valid_checkpoints(self._run) if path not in self._damaged]
+        self._lease.check()  # Or the list may hold a successor's.
         for path in whole[self._settings.store.keep_checkpoints :]:
             path.unlink(missing_ok=True)
             self._replay_places.pop(path, None)
@@ -145,6 +137,8 @@ class Checkpoints:
             log.warning("%s; falling back to the checkpoint before it", error)
             self._damaged.add(path)
             return None
+        except FileNotFoundError:
+            return None  # The previous learner has just pruned it.
         info = _Info.model_validate(header)
         info.ledger.entries.extend(Entry(*row) for row in arrays["ledger"].tolist())
         self._replay_places[path] = info.replay_place

@@ -2,21 +2,23 @@
 
 import time
 
-from rbi.config.settings import EvalSettings
+from rbi.config.settings import Settings
 from rbi.store.evaluations import Evaluation, read_evaluation
+from rbi.store.evaluator_job import EvaluatorWatch
 from rbi.store.progress import Progress
 from rbi.store.run import Run
 
 
 class EvaluationPlan:
-    def __init__(self, run: Run, settings: EvalSettings, inherited: Progress) -> None:
+    def __init__(self, run: Run, settings: Settings, inherited: Progress) -> None:
         self.latest = inherited.latest_evaluation
         self.best = inherited.best_evaluation
         self.requested: int | None = None
-        self._run, self._settings = run, settings
+        self._run, self._settings = run, settings.eval
+        self.job = EvaluatorWatch(run, settings.store.lost_seconds)
         self._last_requested = 0
         self._requested_at = time.monotonic()
-        self._interval = settings.every_seconds
+        self._last_cpu_seconds = 0.0
 
     @property
     def kept(self) -> list[Evaluation]:
@@ -26,12 +28,20 @@ class EvaluationPlan:
     def pinned_versions(self) -> set[int]:
         return {self.best.weights_version if self.best else 0, self.requested or 0}
 
+    @property
+    def has_evaluator(self) -> bool:
+        return self.job.alive or self._settings.cpu_share > 0
+
     def request_if_due(self, version: int) -> None:
-        if self.requested is None and time.monotonic() - self._requested_at >= self._interval:
+        share = self._settings.cpu_share
+        rest = self._last_cpu_seconds / share if share and not self.job.alive else 0  # A job has its own CPU.
+        if self.requested is None and time.monotonic() - self._requested_at >= max(
+            rest, self._settings.every_seconds
+        ):
             self.request(version)
 
     def request(self, version: int) -> None:
-        if self._settings.cpu_share > 0 and version > self._last_requested:
+        if self.has_evaluator and version > self._last_requested:
             self.requested = self._last_requested = version
             self._requested_at = time.monotonic()
 
@@ -42,7 +52,5 @@ class EvaluationPlan:
             self.requested, self.latest = None, evaluation
             if self.best is None or evaluation.mean >= self.best.mean:
                 self.best = evaluation
-            self._interval = max(
-                self._settings.every_seconds, evaluation.cpu_seconds / self._settings.cpu_share
-            )
+            self._last_cpu_seconds = evaluation.cpu_seconds
         return evaluation

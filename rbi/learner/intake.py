@@ -3,20 +3,21 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Mapping
 from pathlib import Path
 
 from rbi.config.settings import Settings
 from rbi.errors import DamagedFileError
 from rbi.learner.ledger import Ledger
+from rbi.machine.shutdown import Shutdown
 from rbi.replay.layout import UnfitShardError
-from rbi.replay.replay import Replay
+from rbi.replay.view import ReplayView
 from rbi.store import files
 from rbi.store.discovery import Discovery
+from rbi.store.patience import read_patiently
 from rbi.store.run import Run
 from rbi.store.shard import Shard
 from rbi.store.shard_file import decode_shard
-from rbi.store.trajectories import ShardId, deleted_below
+from rbi.store.trajectories import ShardId
 
 log = logging.getLogger(__name__)
 
@@ -24,15 +25,19 @@ _LONGEST_POLL_SECONDS = 2.0
 _LAG_SHARDS = 32
 
 
+def report_undecodable(run: Run, shard: ShardId) -> None:
+    log.warning("%s is damaged: a filmstrip does not decode; it is skipped", shard.path(run.trajectories))
+
+
 class Intake:
     def __init__(
-        self, run: Run, settings: Settings, replay: Replay, ledger: Ledger, cursors: Mapping[int, int]
+        self, run: Run, settings: Settings, replay: ReplayView, ledger: Ledger, discovery: Discovery
     ) -> None:
         self.ledger = ledger
-        self.discovery = Discovery(run, settings.store.lost_seconds, cursors)
+        self.discovery = discovery
         self.caught_up = False
         """Whether the last poll read every shard that there was."""
-        self.deleted_below = deleted_below(run)
+        self.deleted_below = discovery.deleted_at_start
         self.places: dict[ShardId, int] = {}
         """Where each shard of the replay stands in the ledger."""
         self.lags: deque[float] = deque(maxlen=_LAG_SHARDS)
@@ -60,10 +65,10 @@ class Intake:
         for player in self.discovery.take_departed():
             self._replay.abandon(player)
 
-    def reload(self, shard_id: ShardId, place: int) -> None:
+    def reload(self, shard_id: ShardId, place: int, shutdown: Shutdown) -> None:
         """Put back a shard that the ledger already counts."""
         try:
-            data = files.read_published(self._path(shard_id))
+            data = read_patiently(files.read_published, self._path(shard_id), shutdown)
         except DamagedFileError as error:
             log.warning("%s; it is skipped", error)
             return
@@ -71,9 +76,6 @@ class Intake:
             log.warning("%s is missing, and is skipped", self._path(shard_id))
         else:
             self._add(shard_id, data, place)
-
-    def report_undecodable(self, shard_id: ShardId) -> None:
-        log.warning("%s is damaged: a filmstrip does not decode; it is skipped", self._path(shard_id))
 
     def _add(self, shard_id: ShardId, data: bytes, place: int) -> Shard | None:
         path = self._path(shard_id)

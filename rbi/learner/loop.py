@@ -6,20 +6,23 @@ import math
 import statistics
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from rbi.agents.settings import AgentSettings
 from rbi.errors import RunError
 from rbi.learner.evaluations import EvaluationPlan
 from rbi.learner.pace import choose_pace
-from rbi.learner.reporting import Reporter
+from rbi.learner.rank import Outcome
+from rbi.learner.reporting import Rates, Reporter
 from rbi.learner.retention import Retention
-from rbi.learner.training import NotFiniteError, Outcome, Training
+from rbi.learner.team import Team
+from rbi.learner.training import NotFiniteError, Training
 from rbi.machine.shutdown import Shutdown
-from rbi.store import snapshots
+from rbi.store import files, snapshots
 from rbi.store.lease import Lease
-from rbi.store.patience import persist
+from rbi.store.patience import describe_fault, persist
 from rbi.store.progress import LearnerState, Progress
+from rbi.store.pulse import Silence
 from rbi.store.run import Run
 
 log = logging.getLogger(__name__)
@@ -31,6 +34,24 @@ class Ending(NamedTuple):
     evaluate: bool = False
 
 
+class Host(Protocol):
+    """What a learner asks of the job that it runs in."""
+
+    def tend(self, evaluator_job_alive: bool) -> None:
+        """Called at every poll."""
+        ...
+
+    def expects_players(self) -> bool: ...
+
+
+class _BareHost:
+    def tend(self, evaluator_job_alive: bool) -> None:
+        pass
+
+    def expects_players(self) -> bool:
+        return False
+
+
 class Learner:
     def __init__(
         self,
@@ -38,22 +59,24 @@ class Learner:
         settings: AgentSettings,
         lease: Lease,
         shutdown: Shutdown,
-        on_poll: Callable[[], None] = lambda: None,
+        host: Host | None = None,
+        team: Team | None = None,
     ) -> None:
         self._run, self._settings, self._lease = run, settings, lease
-        self._shutdown, self._on_poll = shutdown, on_poll
+        self._shutdown, self.host = shutdown, host or _BareHost()
         self._zero_time = time.monotonic() - lease.progress.seconds
-        self.training = Training(run, settings, lease.number, shutdown)
+        self.training = Training(run, settings, lease, shutdown, team or Team())
         self._intake, self._effort = self.training.intake, self.training.effort
         self._pace = choose_pace(settings, self.training.replay)
         self._retention = Retention(run, settings.store, self.training.replay, self._intake)
-        self._evaluations = EvaluationPlan(run, settings.eval, lease.progress)
+        self._evaluations = EvaluationPlan(run, settings, lease.progress)
         self._reporter = Reporter(run, lease.number)
         self._version = lease.progress.weights_version
         self.training.replay.note_weights_version(self._version)
-        newest = max([self._version, *snapshots.stored_versions(run)])
-        # A frozen learner that wakes may write one more snapshot before it sees that it was replaced.
-        self._next_version = newest + (2 if lease.number > 1 else 1)
+        self._next_version = lease.first_version
+        self._rates = Rates()
+        self._solitude = Silence(settings.learner.give_up_seconds or math.inf)
+        self._fault: str | None = None
         self._snapshot_updates: int | None = None
         self._polled_at = -math.inf
         self._stop_request: str | None = None
@@ -72,6 +95,7 @@ class Learner:
             return ending
         except NotFiniteError as error:
             with contextlib.suppress(OSError):
+                self._lease.check()
                 self._run.request_stop(str(error))
             raise
         finally:
@@ -85,7 +109,7 @@ class Learner:
             return ending
         if self._can_update():
             self._update()
-        elif not self._intake.caught_up:
+        elif not (self._intake.caught_up or self._fault):
             self._poll()
         else:
             with self._reporter.timing("wait_share"):
@@ -93,8 +117,7 @@ class Learner:
         return None
 
     def close(self) -> None:
-        self.training.loader.close()
-        self._reporter.close()
+        self.training.team.own.loader.close()
 
     @property
     def _seconds(self) -> float:
@@ -110,6 +133,8 @@ class Learner:
             return Ending("interrupted", str(self._shutdown.reason))
         if self._stop_request is not None:
             return Ending("finished", self._stop_request)
+        if self._solitude.too_long:
+            return Ending("interrupted", "gave up: no player, live or queued, for learner.give_up_seconds")
         if stop.score is not None and latest and latest.mean >= stop.score:
             return Ending("finished", f"an evaluation mean of {latest.mean:g} reached stop.score")
         reached = {
@@ -124,13 +149,30 @@ class Learner:
         )
 
     def _poll(self) -> None:
-        self._lease.check()
+        self.training.team.listen()
         try:
-            self._on_poll()
+            self._exchange()
+            fault = self._intake.discovery.fault
+        except OSError as error:
+            if not files.may_pass(error):
+                raise
+            fault = error
+        if fault and not self._fault:
+            log.warning("%s; training goes on as far as it can", describe_fault(fault))
+        self._fault = describe_fault(fault) if fault else None
+        self._note_company()
+        self._publish_state()
+        self._polled_at = time.monotonic()
+
+    def _exchange(self) -> None:
+        self._lease.check()
+        self._stop_request = self._run.stop_reason()
+        self._evaluations.job.look(refreshed=True)
+        try:
+            self.host.tend(self._evaluations.job.alive)
         except RunError:  # The evaluator has failed, but the training so far is good.
             self._write(self.training.save)
             raise
-        self._stop_request = self._run.stop_reason()
         with self._reporter.timing("sample_share"):
             self._intake.poll(self._version)
         self._retention.limit_replay()
@@ -141,8 +183,24 @@ class Learner:
             self._write(lambda: self._retention.delete_oldest(checkpoints.needed_from()))
         self._collect_evaluation()
         self._evaluations.request_if_due(self._version)
+
+    def _note_company(self) -> None:
+        self._solitude.note(self._intake.ledger.env_steps)
+        catching_up = self._settings.replay.samples_per_step is not None and self._can_update()
+        cannot_tell = self._fault or self._lease.failing  # On a full disk, live players are silent too.
+        if (
+            self._intake.discovery.players("live")
+            or catching_up
+            or cannot_tell
+            or self.host.expects_players()
+        ):
+            self._solitude.reset()
+
+    def _publish_state(self) -> None:
         if self._can_update():
             self._publish("learning")
+        elif self._fault:
+            self._publish("waiting", self._fault)
         elif not self._intake.discovery.players("live"):
             self._publish("waiting", "no player is running")
         elif self._intake.ledger.env_steps < self._settings.replay.min_steps:
@@ -152,14 +210,13 @@ class Learner:
                 "waiting",
                 "ahead of the players" if self.training.replay.can_draw else "too few steps for a batch",
             )
-        self._polled_at = time.monotonic()
 
     def _update(self) -> None:
         settings = self._settings.learner
         diagnose = self._effort.updates % settings.log_updates == 0
-        if (outcome := self.training.update(self._reporter, diagnose)) is None:
+        if (outcome := self.training.update(diagnose)) is None:
             return
-        self._reporter.note_loss(outcome.loss)
+        self._reporter.note_update(outcome.loss, outcome.load_seconds)
         if diagnose:
             self._report(outcome)
         if self._effort.updates % settings.snapshot_updates == 0:
@@ -184,8 +241,8 @@ class Learner:
             **outcome.metrics,
         }
         self._reporter.report(ledger.env_steps, self._effort.updates, values)
-        if self._run.spaces.png:
-            self._reporter.report_frame(ledger.env_steps, outcome.observations[-1, 0].cpu().numpy())
+        if outcome.frame is not None:
+            self._reporter.report_frame(ledger.env_steps, outcome.frame)
 
     def _snapshot(self) -> None:
         if self._snapshot_updates == self._effort.updates:
@@ -197,7 +254,8 @@ class Learner:
         self.training.replay.note_weights_version(self._version)
         pinned = {self._lease.progress.weights_version, *self._evaluations.pinned_versions}
         self._lease.amend(weights_version=self._version)
-        snapshots.prune_snapshots(self._run, self._settings.store.keep_snapshots, pinned)
+        with contextlib.suppress(OSError):  # The next snapshot prunes again.
+            snapshots.prune_snapshots(self._run, self._version, self._settings.store.keep_snapshots, pinned)
 
     def _collect_evaluation(self) -> None:
         before = self._evaluations.kept
@@ -218,7 +276,7 @@ class Learner:
         if ending.state == "finished":
             self._write(lambda: self._run.request_stop(ending.reason))
         if ending.evaluate and self._settings.eval.at_end:
-            self._evaluate_last_weights(ending)
+            persist(lambda: self._evaluate_last_weights(ending), self._shutdown)
         self._evaluations.requested = None
         self._publish(ending.state, ending.reason)
 
@@ -229,11 +287,13 @@ class Learner:
             return
         while not self._shutdown.requested and self._run.stop_reason() == ending.reason:
             self._lease.check()
-            self._on_poll()
+            self.training.team.listen()
+            self._evaluations.job.look()
+            self.host.tend(self._evaluations.job.alive)
             self._collect_evaluation()
             if self._evaluations.requested is None:
                 self._evaluations.request(self._version)
-            if self._evaluations.requested is None:
+            if self._evaluations.requested is None or not self._evaluations.has_evaluator:
                 return
             self._publish("waiting", "evaluating the last weights")
             self._shutdown.sleep(self._settings.store.poll_seconds)
@@ -247,9 +307,10 @@ class Learner:
 
     def _publish(self, state: LearnerState, reason: str = "") -> None:
         ledger, discovery = self._intake.ledger, self._intake.discovery
-        admitted = self._pace.admitted(discovery.players("live"))
-        live = len(discovery.players("live") if admitted is None else admitted)
-        can_sample = self.training.replay.can_draw
+        live = discovery.players("live")
+        admitted = self._pace.admitted(live)
+        sharing = len(live if admitted is None else admitted)
+        steps_per_second, updates_per_second = self._rates.measure(ledger.env_steps, self._effort.updates)
         progress = Progress(
             state=state,
             reason=reason,
@@ -258,7 +319,7 @@ class Learner:
             updates=self._effort.updates,
             seconds=round(self._seconds, 1),
             weights_version=self._version,
-            allowance=self._pace.allowance(ledger.env_steps, self._effort.samples, live, can_sample),
+            allowance=self._pace.allowance(ledger.env_steps, self._effort.samples, sharing),
             cursors=discovery.cursors,
             live_players=live,
             admitted=admitted,
@@ -266,6 +327,9 @@ class Learner:
             evaluate_version=self._evaluations.requested,
             latest_evaluation=self._evaluations.latest,
             best_evaluation=self._evaluations.best,
+            shard_bytes=ledger.total_bytes - ledger.deleted_bytes,
+            steps_per_second=steps_per_second,
+            updates_per_second=updates_per_second,
             metrics=self._reporter.latest or self._lease.progress.metrics,
         )
         self._lease.publish(progress)

@@ -3,24 +3,41 @@
 import contextlib
 import math
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
 
 import numpy as np
-from torch.utils.tensorboard import SummaryWriter
 
+from rbi.learner.events import EventLog
 from rbi.store.evaluations import Evaluation
 from rbi.store.metrics import MetricsLog
 from rbi.store.run import Run
 
 _FRAME_SECONDS = 60
+_RATE_SECONDS = 60
+
+
+class Rates:
+    """Steps and updates per second over the last minute, waiting included."""
+
+    def __init__(self) -> None:
+        self._marks: deque[tuple[float, int, int]] = deque()
+
+    def measure(self, env_steps: int, updates: int) -> tuple[float, float]:
+        now = time.monotonic()
+        self._marks.append((now, env_steps, updates))
+        while len(self._marks) > 2 and now - self._marks[1][0] >= _RATE_SECONDS:
+            self._marks.popleft()
+        then, steps_then, updates_then = self._marks[0]
+        seconds = max(now - then, 1)
+        return (env_steps - steps_then) / seconds, (updates - updates_then) / seconds
 
 
 class Reporter:
     def __init__(self, run: Run, lease: int) -> None:
         self.latest: dict[str, float] = {}
         self._lines = MetricsLog(run, f"learner-{lease}")
-        self._events = SummaryWriter(run.metrics, flush_secs=10, filename_suffix=f".{lease}")
+        self._events = EventLog(run, lease)
         self._spent: dict[str, float] = defaultdict(float)
         self._losses: list[float] = []
         self._since: tuple[float, int, int] | None = None
@@ -33,7 +50,8 @@ class Reporter:
         yield
         self._spent[share] += time.monotonic() - began
 
-    def note_loss(self, loss: float) -> None:
+    def note_update(self, loss: float, load_seconds: float) -> None:
+        self._spent["sample_share"] += load_seconds
         self._losses.append(loss)
 
     def report(self, env_steps: int, updates: int, values: Mapping[str, float]) -> None:
@@ -64,15 +82,8 @@ class Reporter:
     def report_frame(self, env_steps: int, frame: np.ndarray) -> None:
         if time.monotonic() - self._frame_at >= _FRAME_SECONDS:
             self._frame_at = time.monotonic()
-            with contextlib.suppress(OSError):
-                self._events.add_image("frame", frame, env_steps, dataformats="HWC")
-
-    def close(self) -> None:
-        with contextlib.suppress(OSError):
-            self._events.close()
+            self._events.add_frame(env_steps, frame)
 
     def _write(self, env_steps: int, updates: int, metrics: Mapping[str, float]) -> None:
         self._lines.append([{"env_steps": env_steps, "updates": updates, **metrics}])
-        with contextlib.suppress(OSError):  # The JSON lines have warned of the disk.
-            for name, value in metrics.items():
-                self._events.add_scalar(name, value, env_steps)
+        self._events.add_scalars(env_steps, metrics)

@@ -7,13 +7,13 @@ from rbi.config.settings import StoreSettings
 from rbi.errors import DamagedFileError
 from rbi.learner.intake import Intake
 from rbi.learner.ledger import BestEpisode
-from rbi.replay.replay import Replay
+from rbi.replay.view import ReplayView
 from rbi.store import files
 from rbi.store.evaluations import Evaluation
 from rbi.store.run import Run
-from rbi.store.shard import extract_episode
+from rbi.store.shard import gather_pieces
 from rbi.store.shard_file import encode_shard, read_shard
-from rbi.store.trajectories import ShardId, delete_shards, deleted_below
+from rbi.store.trajectories import ShardId, delete_shards
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ _CHECKPOINTS_SHARE = 0.4
 
 
 class Retention:
-    def __init__(self, run: Run, settings: StoreSettings, replay: Replay, intake: Intake) -> None:
+    def __init__(self, run: Run, settings: StoreSettings, replay: ReplayView, intake: Intake) -> None:
         self._run, self._settings, self._replay, self._intake = run, settings, replay, intake
         self._budget = (settings.disk_budget_gb or float("inf")) * 1e9
         self._warned = False
@@ -58,8 +58,7 @@ class Retention:
         if not doomed:
             return
         self._copy_best_episodes(set(doomed))
-        delete_shards(self._run, doomed)
-        self._intake.deleted_below = deleted_below(self._run)
+        self._intake.deleted_below = delete_shards(self._run, doomed, self._intake.deleted_below)
         ledger.deleted_bytes = freed
         for _ in doomed:
             ledger.entries.popleft()
@@ -90,4 +89,5 @@ class Retention:
             log.warning("episode %d cannot be kept: %s", episode.episode, error)
             return
         self._run.kept.mkdir(exist_ok=True)
-        files.publish(path, encode_shard(extract_episode(shards, episode.episode)))
+        whole = gather_pieces(shards, lambda piece: piece.episode == episode.episode)
+        files.publish(path, encode_shard(whole))

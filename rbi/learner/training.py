@@ -2,31 +2,30 @@
 
 import logging
 import math
-from collections.abc import Mapping
-from typing import NamedTuple
+import statistics
 
 import numpy as np
-from torch import Tensor, nn
 
-from rbi.agents.interface import build_agent
 from rbi.agents.schedules import linear
 from rbi.agents.settings import AgentSettings
-from rbi.agents.state import choose_device, export_state, import_state
+from rbi.agents.state import export_state
 from rbi.errors import RunError
 from rbi.learner.checkpointing import Checkpoints, Effort
 from rbi.learner.intake import Intake
 from rbi.learner.ledger import Ledger
-from rbi.learner.reporting import Reporter
-from rbi.machine import resources
+from rbi.learner.rank import Outcome, Rank
+from rbi.learner.split_replay import SplitReplay, one_ranks_settings
+from rbi.learner.team import Ranks, Team
 from rbi.machine.shutdown import Shutdown
-from rbi.replay.loader import Loader
-from rbi.replay.queue import build_replay
+from rbi.replay.view import ReplayView
 from rbi.store import snapshots
+from rbi.store.discovery import Discovery
+from rbi.store.lease import Lease
+from rbi.store.patience import persist
 from rbi.store.run import Run
+from rbi.store.tensor_file import Arrays
 
 log = logging.getLogger(__name__)
-
-LEARNER_STREAM = 0
 
 
 class NotFiniteError(RunError):
@@ -37,46 +36,40 @@ class NotFiniteError(RunError):
         )
 
 
-class Outcome(NamedTuple):
-    loss: float
-    metrics: Mapping[str, float]
-    observations: Tensor
-
-
 class Training:
-    def __init__(self, run: Run, settings: AgentSettings, lease: int, shutdown: Shutdown) -> None:
+    def __init__(
+        self, run: Run, settings: AgentSettings, lease: Lease, shutdown: Shutdown, team: Team
+    ) -> None:
         """Start afresh, or from the newest whole checkpoint with its replay and priorities."""
-        self._run, self._settings = run, settings
-        device = choose_device(settings.learner.device)
-        self.agent = build_agent(settings, run.spaces, device)
-        self.trainer = self.agent.trainer()
-        self.replay = build_replay(
-            self.agent, int(settings.learner.memory_share * resources.available_memory())
-        )
+        self.team, self._settings = team, settings
         self.checkpoints = Checkpoints(run, settings, lease)
-        self._rng = np.random.default_rng([settings.seed, LEARNER_STREAM])
-
-        if checkpoint := self.checkpoints.newest():
-            log.info("resuming from %s at update %d", checkpoint.path.name, checkpoint.info.effort.updates)
-            self.effort = checkpoint.info.effort
-            self.intake = Intake(run, settings, self.replay, checkpoint.info.ledger, checkpoint.info.cursors)
-            checkpoint.restore_trainer(self.trainer, self._rng)
-            checkpoint.restore_replay(self.replay, self.intake, shutdown)
-        else:
-            self.effort = self._salvage_snapshot()
-            self.intake = Intake(run, settings, self.replay, Ledger(), {})
-        self.loader = Loader(
-            self.replay,
-            settings.batch_size,
-            settings.learner.workers,
-            self._rng,
-            device,
-            self.intake.report_undecodable,
+        checkpoint = persist(self.checkpoints.newest, shutdown)
+        # With no checkpoint, the newest weights are still a better start than none.
+        salvaged = (
+            None if checkpoint else persist(lambda: snapshots.first_readable(run, [], shutdown), shutdown)
         )
+        team.start(run, one_ranks_settings(settings, team.size), salvaged.weights if salvaged else None)
+        self.replay: ReplayView = SplitReplay(team, settings) if isinstance(team, Ranks) else team.own.replay
+
+        info = checkpoint.info if checkpoint else None
+        cursors, set_aside = (info.cursors, info.set_aside) if info else ({}, [])
+        lost = lease.progress.lost_players
+        discovery = persist(lambda: Discovery(run, settings.store, cursors, lost, set_aside), shutdown)
+        self.intake = Intake(run, settings, self.replay, info.ledger if info else Ledger(), discovery)
+        self.effort = info.effort if info else Effort()
+        if checkpoint:
+            log.info("resuming from %s at update %d", checkpoint.path.name, self.effort.updates)
+            team.each(Rank.restore, checkpoint.rank_arrays, checkpoint.info.rng)
+            checkpoint.restore_replay(self.replay, self.intake, shutdown)
+        elif salvaged:
+            log.info(
+                "there is no checkpoint; resuming from snapshot %d with a new optimiser", salvaged.version
+            )
+            self.effort = Effort(updates=salvaged.updates, samples=salvaged.updates * self.samples_per_update)
 
     @property
     def samples_per_update(self) -> int:
-        return self._settings.batch_size * self.agent.window.length
+        return self._settings.batch_size * self._settings.window.length
 
     @property
     def importance_exponent(self) -> float:
@@ -88,43 +81,26 @@ class Training:
         )
         return linear(replay.importance_exponent, end, self.effort.updates, replay.importance_updates)
 
-    def update(self, reporter: Reporter, diagnose: bool) -> Outcome | None:
-        """Learn from one batch. None if the loader had none to give."""
-        with reporter.timing("sample_share"):
-            loaded = self.loader.next(self.importance_exponent)
-        if loaded is None:
+    def update(self, diagnose: bool) -> Outcome | None:
+        """Learn from one batch. The loss is that of all ranks, and the rest is rank 0's."""
+        replies = self.team.each(Rank.update, self.effort.updates, self.importance_exponent, diagnose)
+        if not (outcomes := [outcome for outcome in replies if outcome]):
             return None
-        draw, batch = loaded
-        update = self.trainer.update(batch, self.effort.updates, diagnose)
-        loss, priorities = update.loss.item(), update.priorities.cpu().numpy()
-        if not (math.isfinite(loss) and np.isfinite(priorities).all()):
+        if not all(math.isfinite(outcome.loss) for outcome in outcomes):
             raise NotFiniteError("the loss is", self.effort.updates + 1)
-        if self._settings.replay.update_priorities:
-            self.replay.update_priorities(draw.starts, priorities)
         self.effort.updates += 1
         self.effort.samples += self.samples_per_update
-        return Outcome(loss, update.metrics, batch.observations)
+        return outcomes[0]._replace(loss=statistics.fmean(outcome.loss for outcome in outcomes))
 
     def snapshot(self, version: int, lease: int) -> snapshots.Snapshot:
-        weights = self._finite_state(self.agent.networks)
+        weights = self._if_finite(export_state(self.team.own.agent.networks))
         return snapshots.Snapshot(version, lease, self.effort.updates, self.intake.ledger.env_steps, weights)
 
     def save(self) -> None:
-        self._finite_state(self.trainer)
-        self.checkpoints.save(self.trainer, self.effort, self.replay, self.intake, self._rng)
+        arrays, sampler_state = self.team.own.export()
+        self.checkpoints.save(self._if_finite(arrays), sampler_state, self.effort, self.replay, self.intake)
 
-    def _finite_state(self, module: nn.Module) -> dict[str, np.ndarray]:
-        arrays = export_state(module)
+    def _if_finite(self, arrays: Arrays) -> Arrays:
         if not all(np.isfinite(array).all() for array in arrays.values()):
             raise NotFiniteError("the weights are", self.effort.updates)
         return arrays
-
-    def _salvage_snapshot(self) -> Effort:
-        """With no checkpoint, the newest weights are still a better start than none."""
-        snapshot = snapshots.first_readable(self._run, reversed(snapshots.stored_versions(self._run)))
-        if snapshot is None:
-            return Effort()
-        log.info("there is no checkpoint; resuming from snapshot %d with a new optimiser", snapshot.version)
-        import_state(self.agent.networks, snapshot.weights)
-        self.trainer = self.agent.trainer()
-        return Effort(updates=snapshot.updates, samples=snapshot.updates * self.samples_per_update)

@@ -13,10 +13,12 @@ class ProcessIdentity(BaseModel):
     pid: int
     pid_space: str
     """Processes with equal values see the same process ids. A host name alone does not prove it."""
+    job: str | None = None
+    """Its Slurm job."""
 
     @classmethod
     def current(cls) -> "ProcessIdentity":
-        return cls(host=socket.gethostname(), pid=os.getpid(), pid_space=_pid_space())
+        return cls(host=socket.gethostname(), pid=os.getpid(), pid_space=_pid_space(), job=slurm_job())
 
     def is_local(self) -> bool:
         return (self.host, self.pid_space) == (socket.gethostname(), _pid_space())
@@ -31,7 +33,14 @@ class ProcessIdentity(BaseModel):
             return isinstance(error, psutil.NoSuchProcess)
 
     def __str__(self) -> str:
-        return f"process {self.pid} on {self.host}"
+        return f"process {self.pid} on {self.host}" + (f" (Slurm job {self.job})" if self.job else "")
+
+
+def slurm_job() -> str | None:
+    """This job's id. One task of an array has the array's own id too, which would mean all of them."""
+    if {"SLURM_ARRAY_JOB_ID", "SLURM_ARRAY_TASK_ID"} <= os.environ.keys():
+        return f"{os.environ['SLURM_ARRAY_JOB_ID']}_{os.environ['SLURM_ARRAY_TASK_ID']}"
+    return os.environ.get("SLURM_JOB_ID")
 
 
 def _pid_space() -> str:

@@ -1,26 +1,64 @@
-"""Cores and memory, as limited by the job's CPU affinity and cgroup."""
+"""Cores and memory, as limited by the job's CPU affinity, its cgroup and Slurm."""
 
 import contextlib
-import ctypes
 import os
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM")
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+def number_from_environment(name: str) -> int | None:
+    text = os.environ.get(name, "")
+    return int(text) if text.isascii() and text.isdigit() else None
 
 
-def usable_cores() -> int:
+class RankPlace(NamedTuple):
+    """Where this process stands among a learner's ranks, by the variables that torchrun sets."""
+
+    rank: int
+    ranks: int
+    local_rank: int
+    on_node: int
+
+    @classmethod
+    def current(cls) -> "RankPlace":
+        rank, ranks, local_rank, on_node = map(
+            number_from_environment, ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
+        )
+        return cls(rank or 0, ranks or 1, local_rank or 0, on_node or 1)
+
+
+def bound_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
 
 
+def usable_cores() -> int:
+    """Some sites do not bind a job to the cores that it asked for."""
+    return min(bound_cores(), number_from_environment("SLURM_CPUS_PER_TASK") or sys.maxsize)
+
+
+def rank_cores(place: RankPlace) -> int:
+    """srun gives each rank a task of its own, and torchrun starts all of a node's ranks within one."""
+    return max(1, usable_cores() // (place.on_node if "TORCHELASTIC_RUN_ID" in os.environ else 1))
+
+
 def available_memory() -> int:
     """Bytes that this process can still take."""
-    return min([psutil.virtual_memory().available, *cgroup_headroom()])
+    return min([psutil.virtual_memory().available, *cgroup_headroom(), *_slurm_headroom()])
+
+
+def _slurm_headroom() -> list[int]:
+    """Some sites enforce --mem by sampling, with no cgroup."""
+    per_node, per_cpu, cpus = (
+        number_from_environment(f"SLURM_{name}") or 0
+        for name in ("MEM_PER_NODE", "MEM_PER_CPU", "CPUS_ON_NODE")
+    )
+    megabytes = per_node or per_cpu * cpus
+    return [(megabytes << 20) - psutil.Process().memory_info().rss] if megabytes else []
 
 
 def cgroup_headroom(
@@ -53,20 +91,3 @@ def cgroup_headroom(
                 # Usage includes the page cache, which the kernel gives back on demand.
                 headroom.append(free + int(stat[f"{cache}inactive_file"]) + int(stat[f"{cache}active_file"]))
     return headroom
-
-
-def prepare_for_compute(threads: int) -> None:
-    """Size the libraries' thread pools, which otherwise take every core of the node."""
-    os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(threads)))
-    import torch
-
-    torch.set_num_threads(threads)
-    torch.set_flush_denormal(True)  # Adam's decaying moments would slow the CPU down.
-    _keep_freed_memory()
-
-
-def _keep_freed_memory() -> None:
-    """Stop glibc from unmapping large buffers, whose page faults would recur in every update."""
-    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        mallopt(_M_MMAP_THRESHOLD, 1 << 30)
-        mallopt(_M_TRIM_THRESHOLD, (1 << 31) - 1)

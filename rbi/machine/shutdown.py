@@ -3,7 +3,7 @@
 import signal
 import time
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)
 _NAP_SECONDS = 0.05
 
 
@@ -11,6 +11,7 @@ class Shutdown:
     # A plain flag: a signal handler that set a threading.Event could deadlock on the event's lock.
     def __init__(self) -> None:
         self.reason: str | None = None
+        self.reasons: set[str] = set()
         self.interrupts = 0
 
     @classmethod
@@ -28,6 +29,7 @@ class Shutdown:
 
     def request(self, reason: str) -> None:
         self.reason = self.reason or reason
+        self.reasons.add(reason)
         self.interrupts += reason == signal.SIGINT.name
 
     def sleep(self, seconds: float) -> None:

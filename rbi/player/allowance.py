@@ -32,5 +32,6 @@ class Allowance:
             return None if unseen < share else "waiting for a learner to start"
         if progress.admitted is not None and self._player not in progress.admitted:
             return "standing by: the learner has all the players that it can use"
-        share = (progress.allowance - progress.env_steps) / max(1, progress.live_players)
+        sharing = progress.live_players if progress.admitted is None else progress.admitted
+        share = (progress.allowance - progress.env_steps) / max(1, len(sharing))
         return None if unseen < share else "waiting for the learner to catch up"

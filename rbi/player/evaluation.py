@@ -15,12 +15,14 @@ from rbi.agents.settings import AgentSettings
 from rbi.agents.state import choose_device, import_state
 from rbi.envs.make import make_envs, stickiness
 from rbi.machine.shutdown import Shutdown
+from rbi.player.link import Abandonment
 from rbi.player.rollout import Rollout
 from rbi.store import snapshots
 from rbi.store.counters import Counter
 from rbi.store.evaluations import Evaluation, read_evaluation, write_evaluation
 from rbi.store.patience import persist
 from rbi.store.progress import read_lease
+from rbi.store.pulse import Silence
 from rbi.store.run import Run
 from rbi.store.shard import Piece, Shard
 from rbi.store.trajectories import ShardWriter
@@ -42,6 +44,8 @@ class Evaluator:
         self._env_count = min(episodes, _MOST_ENVS)
         self._envs = make_envs(settings.env, self._env_count, training=False)
         self._numbers = Counter(run.counters, "episode")
+        self._abandonment = Abandonment(settings, shutdown)
+        self._learner_silence = Silence(settings.store.lease_seconds)
 
     def evaluate(
         self,
@@ -86,21 +90,25 @@ class Evaluator:
 
     def follow(self) -> None:
         """Evaluate each snapshot that the learner asks for, until the run has ended."""
-        run = self._run
         while not self._shutdown.requested:
-            record = read_lease(run)
-            if run.stop_reason() is not None and (
-                record is None or record.released or record.holder.known_dead()
-            ):
-                return
-            wanted = record.progress.evaluate_version if record else None
-            if wanted is not None and read_evaluation(run, wanted) is None:
+            if (wanted := persist(self._look, self._shutdown)) is not None:
                 self._answer(wanted)
             self._shutdown.sleep(self._settings.store.poll_seconds)
 
+    def _look(self) -> int | None:
+        """Return the version that the learner waits for. It may ask for one more after the run has ended."""
+        record = read_lease(self._run)
+        self._abandonment.note(record)
+        self._learner_silence.note(record and (record.lease, record.beat))
+        gone = not record or record.released or record.holder.known_dead() or self._learner_silence.too_long
+        if gone and (reason := self._run.stop_reason()) is not None:
+            self._shutdown.request(reason)
+        wanted = record.progress.evaluate_version if record else None
+        return None if wanted is None or read_evaluation(self._run, wanted) else wanted
+
     def _answer(self, wanted: int) -> None:
-        snapshot = snapshots.first_readable(
-            self._run, [wanted, *reversed(snapshots.stored_versions(self._run))]
+        snapshot = persist(
+            lambda: snapshots.first_readable(self._run, [wanted], self._shutdown), self._shutdown
         )
         rng = np.random.default_rng([self._settings.seed, EVALUATION_STREAM, wanted])
         if snapshot and (evaluation := self.evaluate(snapshot, rng)):
@@ -133,7 +141,6 @@ class Evaluator:
         tally.add(shard)
         if writer:
             persist(lambda: writer.publish(shard), self._shutdown)
-            writer.announce()
 
 
 class _Tally:

@@ -19,6 +19,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
+from rbi.agents import ranks
 from rbi.agents.interface import Batch
 from rbi.machine.shutdown import STOP_SIGNALS
 from rbi.replay import assembly
@@ -75,11 +76,32 @@ class Loader:
         self._slots = [assembly.allocate_buffers(replay.storage.layout, batch_size) for _ in slots]
         self._draws: deque[Draw] = deque()
         self._receipts: Iterator[_Receipt | None] | None = None
+        self._ready: tuple[Draw, int] | None = None
         self._restarts = 0
         self.workers: list[BaseProcess] = []
 
     def next(self, importance_exponent: float) -> tuple[Draw, Batch] | None:
-        """The next batch, valid until the next call. None if this try gave none."""
+        """The next batch, valid until the next call. None if this try gave none, here or on another rank."""
+        self._ready = self._ready or self._load()
+        least = float(self._ready[0].probabilities.min()) if self._ready else 0.0
+        if ranks.size() > 1:
+            least = ranks.smallest(torch.tensor(least, dtype=torch.float64, device=self._device)).item()
+        if not (self._ready and least):
+            return None
+        (draw, slot), self._ready = self._ready, None
+        weights = draw.importance_weights(importance_exponent, least)
+        return draw, assembly.to_batch(self._slots[slot], weights, self._device)
+
+    def close(self) -> None:
+        # Killed, because one that died may have left the others waiting on a queue's lock.
+        for worker in self.workers:
+            worker.kill()
+            worker.join()
+        self.workers, self._receipts = [], None
+        self._draws.clear()
+        atexit.unregister(self.close)
+
+    def _load(self) -> tuple[Draw, int] | None:
         receipt = self._receive()
         if receipt is None:
             return None
@@ -90,17 +112,7 @@ class Loader:
             if shard := self._replay.discard(receipt.undecodable_row):
                 self._on_damage(shard)
             return None
-        weights = draw.importance_weights(importance_exponent)
-        return draw, assembly.to_batch(self._slots[receipt.slot], weights, self._device)
-
-    def close(self) -> None:
-        # Killed, because one that died may have left the others waiting on a queue's lock.
-        for worker in self.workers:
-            worker.kill()
-            worker.join()
-        self.workers, self._receipts = [], None
-        self._draws.clear()
-        atexit.unregister(self.close)
+        return draw, receipt.slot
 
     def _receive(self) -> _Receipt | None:
         try:

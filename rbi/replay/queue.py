@@ -25,13 +25,14 @@ class Queue(Replay):
         self._version = self._discarded_steps = 0
         self._last_lags = [0]
 
-    def __len__(self) -> int:
+    @property
+    def queued(self) -> int:
         self._drop_unusable()
         return len(self._waiting)
 
     @property
     def can_draw(self) -> bool:
-        return len(self) >= self._batch_size
+        return self.queued >= self._batch_size
 
     def note_weights_version(self, version: int) -> None:
         self._version = version
@@ -50,7 +51,7 @@ class Queue(Replay):
         self._last_lags = [self._version - window.version for window in drawn]
         return Draw(np.array(starts), np.ones(count))
 
-    def restore_sampling_weights(self, rows: range, weights: np.ndarray) -> None:
+    def _restore_weights(self, rows: range, weights: np.ndarray) -> None:
         for start in rows:
             if start in self._waiting and not weights[start - rows.start]:
                 self._take(start)
@@ -76,4 +77,5 @@ class Queue(Replay):
 
 
 def build_replay(agent: Agent, memory_limit: int) -> Replay:
-    return Replay(agent, memory_limit) if agent.max_lag is None else Queue(agent, memory_limit, agent.max_lag)
+    lag = agent.settings.on_policy_lag
+    return Replay(agent, memory_limit) if lag is None else Queue(agent, memory_limit, lag)

@@ -2,6 +2,7 @@
 
 import logging
 from collections import deque
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from rbi.replay.episodes import OpenEpisodes
 from rbi.replay.layout import Layout
 from rbi.replay.storage import Storage
 from rbi.replay.sum_tree import SumTree
+from rbi.replay.view import Resident
 from rbi.store.shard import Shard
 from rbi.store.trajectories import ShardId
 
@@ -21,23 +23,18 @@ log = logging.getLogger(__name__)
 PRIORITY_FLOOR = 1e-6
 
 
-class Resident(NamedTuple):
-    """A shard in the replay."""
-
-    id: ShardId
-    rows: range
-    last_rows: np.ndarray  # Of each piece.
-
-
 class Draw(NamedTuple):
     starts: np.ndarray  # [B], the id of each window's first learning row. An id is never reused.
     probabilities: np.ndarray  # [B]
 
-    def importance_weights(self, exponent: float) -> np.ndarray:
-        return ((self.probabilities / self.probabilities.min()) ** -exponent).astype(np.float32)
+    def importance_weights(self, exponent: float, least: float | None = None) -> np.ndarray:
+        """Relative to the least probable window of the batch, of which this draw may be a part."""
+        return ((self.probabilities / (least or self.probabilities.min())) ** -exponent).astype(np.float32)
 
 
 class Replay:
+    """A `ReplayView` in this process."""
+
     def __init__(self, agent: Agent, memory_limit: int) -> None:
         self.storage = Storage(Layout(agent), agent.settings.replay.steps, memory_limit)
         self.residents: deque[Resident] = deque()
@@ -58,6 +55,10 @@ class Replay:
     def can_draw(self) -> bool:
         return self._tree.total > 0
 
+    @property
+    def queued(self) -> int:
+        return 0
+
     def note_weights_version(self, version: int) -> None:
         """A replay uses its windows however old the weights that played them."""
 
@@ -65,7 +66,6 @@ class Replay:
         return {}
 
     def add(self, shard: Shard) -> None:
-        """Take in a shard, evicting the oldest ones to make room. An `UnfitShardError` changes nothing."""
         self.storage.layout.check(shard)
         items = self.storage.items_of(shard)
         self._make_room(shard.meta.rows, items)
@@ -79,7 +79,6 @@ class Replay:
         )
 
     def abandon(self, player: int) -> None:
-        """Let a departed player's unfinished episodes train as if they had been truncated."""
         self._admit(self._episodes.abandon(player))
 
     def evict_oldest(self) -> None:
@@ -110,7 +109,17 @@ class Replay:
         """priority ** alpha of the window that starts at each row, or 0."""
         return self._tree.get(np.arange(rows.start, rows.stop) % self.storage.size)
 
-    def restore_sampling_weights(self, rows: range, weights: np.ndarray) -> None:
+    def export_weights(self) -> dict[ShardId, np.ndarray]:
+        return {
+            resident.id: self.sampling_weights(resident.rows).astype(np.float32)
+            for resident in self.residents
+        }
+
+    def import_weights(self, weights: Mapping[ShardId, np.ndarray]) -> None:
+        for resident in self.residents:
+            self._restore_weights(resident.rows, weights[resident.id])
+
+    def _restore_weights(self, rows: range, weights: np.ndarray) -> None:
         self._set_present(rows.start + np.flatnonzero(weights), weights[weights != 0])
 
     def _set_present(self, starts: np.ndarray, weights: np.ndarray) -> None:

@@ -1,16 +1,19 @@
 """Finds new shards by probing each player's next number, so the cost does not grow with the run."""
 
 import logging
+import math
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from rbi.config.settings import StoreSettings
 from rbi.errors import DamagedFileError
 from rbi.store import files
 from rbi.store.heartbeat import read_heartbeat
-from rbi.store.pulse import BEATS_PER_TIMEOUT
+from rbi.store.pulse import BEATS_PER_TIMEOUT, Silence
 from rbi.store.run import Run
 from rbi.store.trajectories import ShardId, deleted_below
 
@@ -20,26 +23,39 @@ log = logging.getLogger(__name__)
 @dataclass
 class _Watch:
     next_shard: int
-    heard_at: float  # By our own clock: the clocks of two hosts are never compared.
-    checked_at: float = float("-inf")
-    beat: int = -1
-    promised_shards: int = 0
+    silence: Silence
     state: Literal["live", "lost", "ended"] = "live"
+    index: float = math.inf  # Until its first heartbeat.
+    beat: int | None = None
+    promised_shards: int = 0
+    checked_at: float = -math.inf
+    probed_at: float = -math.inf
+    failing_since: float = math.inf
     drained: bool = False  # Not live, and all its shards have been found.
 
 
 class Discovery:
-    def __init__(self, run: Run, lost_seconds: float, cursors: Mapping[int, int]) -> None:
+    def __init__(
+        self,
+        run: Run,
+        settings: StoreSettings,
+        cursors: Mapping[int, int],
+        lost: Collection[int] = (),
+        set_aside: Iterable[ShardId] = (),
+    ) -> None:
         """Start after the shards that `cursors` says were read: player -> next shard number."""
-        self._run = run
-        self._lost_seconds = lost_seconds
+        self.set_aside = list(set_aside)
+        """Shards below the cursors that were missing or unreadable. They are tried again now and then."""
+        self.fault: OSError | None = None
+        """Why the last poll could not read a shard."""
+        self._run, self._settings = run, settings
         self._watches: dict[int, _Watch] = {}
         self._departed: list[int] = []
-        deleted = deleted_below(run)
+        self._retried_at = -math.inf
+        deleted = self.deleted_at_start = deleted_below(run)
         for player in cursors.keys() | deleted.keys():
-            self._watches[player] = _Watch(
-                max(cursors.get(player, 0), deleted.get(player, 0)), time.monotonic()
-            )
+            self._watch(player, max(cursors.get(player, 0), deleted.get(player, 0)))
+            self._watches[player].state = "lost" if player in lost else "live"
 
     @property
     def cursors(self) -> dict[int, int]:
@@ -50,7 +66,11 @@ class Discovery:
         return [player for player, watch in self._watches.items() if watch.drained]
 
     def players(self, state: str) -> list[int]:
-        return [player for player, watch in self._watches.items() if watch.state == state]
+        """In the order of the indices that they were started with."""
+        found = sorted(
+            (watch.index, player) for player, watch in self._watches.items() if watch.state == state
+        )
+        return [player for _, player in found]
 
     def take_departed(self) -> list[int]:
         """The players that ended or were lost since the last call. All their shards have been yielded."""
@@ -59,49 +79,103 @@ class Discovery:
 
     def poll(self) -> Iterator[tuple[ShardId, bytes]]:
         """Yield each new shard once, taking the players in turn. The caller may break off."""
-        now = time.monotonic()
+        self.fault = None
         for player in files.numbers_in(self._run.trajectories):
-            self._watches.setdefault(player, _Watch(next_shard=0, heard_at=now))
-        for player, watch in self._watches.items():
-            self._check_heartbeat(player, watch, now)
-        waiting = [player for player, watch in self._watches.items() if not watch.drained]
+            if player not in self._watches:
+                self._watch(player, 0)
+        self._check_heartbeats()
+        waiting = deque((player, False) for player in self._due_players())
         while waiting:
-            player = waiting.pop(0)
+            player, refreshed = waiting.popleft()
             watch = self._watches[player]
             shard = ShardId(player, watch.next_shard)
-            path = shard.path(self._run.trajectories)
-            try:
-                data = files.read_published(path)
-            except DamagedFileError as error:
-                # An unreadable folder fails for every name, and must not make us skip shards still to come.
-                if os.path.lexists(path):
-                    log.warning("%s; it is skipped", error)
-                    watch.next_shard += 1
-                    waiting.append(player)
-                continue
-            if data is None and watch.next_shard >= watch.promised_shards:
-                if watch.state != "live":
-                    watch.drained = True
-                    self._departed.append(player)
-                continue
-            watch.next_shard += 1
-            waiting.append(player)
-            if data is None:
-                log.warning("%s is missing, and is skipped", path)
-            else:
+            data = self._probe(shard, watch, refreshed)
+            if watch.next_shard > shard.number:
+                waiting.append((player, True))
+            if data is not None:
                 yield shard, data
+        yield from self._retry_set_aside()
 
-    def _check_heartbeat(self, player: int, watch: _Watch, now: float) -> None:
-        interval = self._lost_seconds / (2 if watch.state == "lost" else BEATS_PER_TIMEOUT)
-        if watch.state == "ended" or now - watch.checked_at < interval:
+    def _watch(self, player: int, next_shard: int) -> None:
+        self._watches[player] = _Watch(next_shard, Silence(self._settings.lost_seconds))
+
+    def _due_players(self) -> list[int]:
+        active = [(watch.probed_at, player) for player, watch in self._watches.items() if not watch.drained]
+        due = time.monotonic() - self._settings.polling_interval(len(active)) + self._settings.poll_seconds
+        return [player for probed_at, player in sorted(active) if probed_at <= due]
+
+    def _probe(self, shard: ShardId, watch: _Watch, refreshed: bool) -> bytes | None:
+        """Read a player's next shard. The cursor moves if there is one, whole or not."""
+        path, now = shard.path(self._run.trajectories), time.monotonic()
+        promised = shard.number < watch.promised_shards
+        watch.probed_at = now
+        try:
+            data = files.read_published(path, refreshed=refreshed and not promised)
+        except (DamagedFileError, OSError) as error:
+            if isinstance(error, OSError):
+                self.fault, watch.failing_since = error, min(watch.failing_since, now)
+                if now - watch.failing_since < self._settings.lost_seconds:
+                    return None
+            # An unreadable folder fails for every name, and must not make us skip shards still to come.
+            if os.path.lexists(path):
+                self._put_aside(shard, watch, f"cannot be read ({getattr(error, 'cause', error)})")
+            return None
+        watch.failing_since = math.inf
+        if data is not None:
+            watch.next_shard += 1
+        elif promised:
+            self._put_aside(shard, watch, "is missing")
+        elif watch.state != "live" and not refreshed:
+            watch.drained = True
+            self._departed.append(shard.player)
+        elif watch.state != "live":
+            return self._probe(shard, watch, refreshed=False)
+        return data
+
+    def _put_aside(self, shard: ShardId, watch: _Watch, why: str) -> None:
+        log.warning("%s %s; it is skipped until that changes", shard.path(self._run.trajectories), why)
+        self.set_aside.append(shard)
+        watch.next_shard, watch.failing_since = shard.number + 1, math.inf
+
+    def _retry_set_aside(self) -> Iterator[tuple[ShardId, bytes]]:
+        if time.monotonic() - self._retried_at < self._settings.lost_seconds:
             return
-        watch.checked_at = now
-        heartbeat = read_heartbeat(self._run, player)
+        for shard in list(self.set_aside):
+            try:
+                data = files.read_published(shard.path(self._run.trajectories))
+            except (DamagedFileError, OSError):
+                continue
+            if data is not None:
+                self.set_aside.remove(shard)
+                yield shard, data
+        self._retried_at = time.monotonic()
+
+    def _check_heartbeats(self) -> None:
+        now, lost_seconds = time.monotonic(), self._settings.lost_seconds
+        intervals = {"live": lost_seconds / BEATS_PER_TIMEOUT, "lost": lost_seconds / 2}
+        due = [
+            (player, watch)
+            for player, watch in self._watches.items()
+            if watch.state != "ended" and now - watch.checked_at >= intervals[watch.state]
+        ]
+        if due:
+            files.refresh(self._run.players)
+        for player, watch in due:
+            watch.checked_at = now
+            self._check_heartbeat(player, watch)
+
+    def _check_heartbeat(self, player: int, watch: _Watch) -> None:
+        heartbeat = read_heartbeat(self._run, player, refreshed=True)
         if heartbeat and heartbeat.beat != watch.beat:
-            watch.beat, watch.heard_at, watch.promised_shards = heartbeat.beat, now, heartbeat.shards
-            watch.state, watch.drained = "ended" if heartbeat.state == "ended" else "live", False
+            if heartbeat.state == "ended":
+                watch.state = "ended"
+            elif watch.beat is not None:  # A first reading may be an old one.
+                watch.state = "live"
+            watch.beat, watch.index, watch.promised_shards = heartbeat.beat, heartbeat.index, heartbeat.shards
+            watch.drained = False
+        watch.silence.note((watch.beat, watch.next_shard))
         dead = heartbeat is not None and heartbeat.process.known_dead()
-        if watch.state == "live" and (dead or now - watch.heard_at > self._lost_seconds):
+        if watch.state == "live" and (dead or watch.silence.too_long):
             watch.state = "lost"
         elif watch.state == "lost" and not dead:
             watch.drained = False  # It may be able to write shards but no heartbeat.

@@ -4,7 +4,7 @@ import contextlib
 import errno
 import os
 import secrets
-import time
+import threading
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,7 +17,25 @@ Record = TypeVar("Record", bound=BaseModel)
 MAX_RECORD_BYTES = 16 << 20
 _STALE_ATTEMPTS = 5
 _SERVER_TICK_SECONDS = 0.02
-_READ_PAUSES = (0.1, 1.0)
+_PASSING = {
+    getattr(errno, name, None)
+    for name in (
+        "ENOSPC",
+        "EDQUOT",
+        "EFBIG",
+        "EIO",
+        "ESTALE",
+        "ETIMEDOUT",
+        "ENOTCONN",
+        "ESHUTDOWN",
+        "EKEYEXPIRED",
+    )
+} - {None}
+
+
+def may_pass(error: OSError) -> bool:
+    """Whether this is a full disk or a failing server, which says nothing about the file itself."""
+    return error.errno in _PASSING
 
 
 def publish(path: Path, data: bytes) -> None:
@@ -35,11 +53,16 @@ def publish(path: Path, data: bytes) -> None:
         raise
 
 
-def announce(folder: Path) -> None:
-    """Touch a folder after a rename. NFS 3 clients miss a second change within one server tick."""
-    time.sleep(_SERVER_TICK_SECONDS)
-    with contextlib.suppress(OSError):
-        os.utime(folder)
+def announce(folder: Path) -> threading.Thread:
+    """Touch a folder shortly after a change. NFS 3 clients miss a second change within one server tick."""
+
+    def touch() -> None:
+        with contextlib.suppress(OSError):
+            os.utime(folder)
+
+    timer = threading.Timer(_SERVER_TICK_SECONDS, touch)
+    timer.start()
+    return timer
 
 
 def refresh(folder: Path) -> None:
@@ -48,10 +71,17 @@ def refresh(folder: Path) -> None:
         os.close(os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
 
 
-def read_if_present(path: Path, limit: int = -1) -> bytes | None:
-    """Read the newest content of a file, up to `limit` bytes."""
+def refresh_way_to(folder: Path) -> None:
+    """For a folder that may itself be new."""
+    for step in (*reversed(folder.absolute().parents), folder):
+        refresh(step)
+
+
+def read_if_present(path: Path, limit: int = -1, *, refreshed: bool = False) -> bytes | None:
+    """Read the newest content of a file, up to `limit` bytes. `refreshed`: its folder was just opened."""
     for attempt in range(1, _STALE_ATTEMPTS + 1):
-        refresh(path.parent)
+        if attempt > 1 or not refreshed:
+            refresh(path.parent)
         try:
             with path.open("rb") as file:
                 size = os.fstat(file.fileno()).st_size
@@ -64,16 +94,13 @@ def read_if_present(path: Path, limit: int = -1) -> bytes | None:
     return None
 
 
-def read_published(path: Path) -> bytes | None:
-    """Read a file that never changes. One that stays unreadable counts as damaged."""
-    for pause in _READ_PAUSES:
-        try:
-            return read_if_present(path)
-        except OSError:
-            time.sleep(pause)
+def read_published(path: Path, *, refreshed: bool = False) -> bytes | None:
+    """Read a file that never changes. A fault that may pass is an OSError, and any other is damage."""
     try:
-        return read_if_present(path)
+        return read_if_present(path, refreshed=refreshed)
     except OSError as error:
+        if may_pass(error):
+            raise
         raise DamagedFileError(path, f"it cannot be read ({error.strerror})") from None
 
 
@@ -87,6 +114,7 @@ def claim(path: Path) -> bool:
 
 
 def names_in(folder: Path) -> list[str]:
+    """Listing refreshes the folder too."""
     try:
         return os.listdir(folder)
     except (FileNotFoundError, NotADirectoryError):
@@ -103,18 +131,18 @@ def write_record(path: Path, record: BaseModel) -> None:
     publish(path, record.model_dump_json().encode())
 
 
-def read_record(path: Path, kind: type[Record]) -> Record | None:
-    data = read_if_present(path, MAX_RECORD_BYTES)
+def read_record(path: Path, kind: type[Record], *, refreshed: bool = False) -> Record | None:
+    data = read_if_present(path, MAX_RECORD_BYTES, refreshed=refreshed)
     try:
         return None if data is None else kind.model_validate_json(data)
     except ValidationError as error:
         raise DamagedFileError(path, first_problem(error)) from None
 
 
-def read_status(path: Path, kind: type[Record]) -> Record | None:
+def read_status(path: Path, kind: type[Record], *, refreshed: bool = False) -> Record | None:
     """Read a file that its writer will replace. A damaged one counts as absent."""
     try:
-        return read_record(path, kind)
+        return read_record(path, kind, refreshed=refreshed)
     except DamagedFileError:
         return None
 

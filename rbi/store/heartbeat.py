@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from rbi.machine.identity import ProcessIdentity
 from rbi.store import files
-from rbi.store.pulse import Pulse
+from rbi.store.pulse import Pulse, beat_interval
 from rbi.store.run import Run
 from rbi.store.trajectories import ShardWriter
 
@@ -23,18 +23,26 @@ class Heartbeat(BaseModel):
     weights_version: int = 0
 
 
-def read_heartbeat(run: Run, player: int) -> Heartbeat | None:
-    return files.read_status(run.players / f"{player}.json", Heartbeat)
+def read_heartbeat(run: Run, player: int, *, refreshed: bool = False) -> Heartbeat | None:
+    return files.read_status(run.players / f"{player}.json", Heartbeat, refreshed=refreshed)
 
 
 class HeartbeatWriter:
     def __init__(self, run: Run, shards: ShardWriter, index: int, lost_seconds: float) -> None:
         self._path = run.players / f"{shards.player}.json"
         self._shards = shards
+        self._lost_seconds = lost_seconds
         self._beats = 0
         self._heartbeat = Heartbeat(player=shards.player, index=index, process=ProcessIdentity.current())
         self._pulse = Pulse(self._beat, lost_seconds)
         self._pulse.beat_soon()
+
+    @property
+    def failing(self) -> bool:
+        return self._pulse.failing
+
+    def slow_down_for(self, players: int) -> None:
+        self._pulse.interval = beat_interval(self._lost_seconds, players)
 
     def update(self, **changes: Any) -> None:
         """The next beat carries the changes."""
@@ -43,9 +51,10 @@ class HeartbeatWriter:
     def close(self, reason: str) -> None:
         self.update(state="ended", reason=reason)
         self._pulse.close()
+        files.announce(self._path.parent)
 
     def _beat(self) -> None:
         self._beats += 1
         heartbeat = self._heartbeat.model_copy(update={"beat": self._beats})
-        self._shards.announce()
+        self._shards.await_announcement()  # So that every shard that it counts can be seen.
         files.write_record(self._path, heartbeat)

@@ -1,21 +1,21 @@
 """The right to be a run's one learner."""
 
 import logging
-import time
 from types import TracebackType
 from typing import Any, Self
 
 from rbi.errors import RunError, UsageError
 from rbi.machine.identity import ProcessIdentity
 from rbi.machine.shutdown import Shutdown
-from rbi.store import checkpoints, files
-from rbi.store.progress import LeaseRecord, Progress, read_lease, read_progress
-from rbi.store.pulse import BEATS_PER_TIMEOUT, Pulse
+from rbi.store import checkpoints, files, snapshots
+from rbi.store.patience import persist
+from rbi.store.progress import LeaseRecord, Progress, read_lease
+from rbi.store.pulse import BEATS_PER_TIMEOUT, Pulse, Silence
 from rbi.store.run import Run
 
 log = logging.getLogger(__name__)
 
-_ONLY_SHOWN = ("updates", "seconds", "metrics")
+_ONLY_SHOWN = ("updates", "seconds", "metrics", "steps_per_second", "updates_per_second")
 
 
 class LeaseLostError(RunError):
@@ -28,26 +28,20 @@ class Lease:
     def __init__(self, run: Run, silence_seconds: float, shutdown: Shutdown) -> None:
         """Take the lease, once its holder has released it, died or been silent for long enough."""
         self._folder = run.control / "learner"
-        while True:
-            previous = max(files.numbers_in(self._folder, ".claim"), default=0)
-            if previous:
-                _await_vacancy(run, previous, silence_seconds, shutdown)
-            self.number = previous + 1
-            if files.claim(self._folder / f"{self.number}.claim"):
-                break
+        self.number = persist(lambda: _claim(run, silence_seconds, shutdown), shutdown)
+        self._record, self.first_version = persist(lambda: _inherit(run, self.number), shutdown)
         self._beats = 0
-        self._record = LeaseRecord(
-            lease=self.number,
-            holder=ProcessIdentity.current(),
-            inherited_checkpoints=[path.name for path in checkpoints.valid_checkpoints(run)],
-            progress=read_progress(run).model_copy(update={"state": "starting", "reason": ""}),
-        )
-        self._beat()
+        persist(self._beat, shutdown)
         self._pulse = Pulse(self._beat, silence_seconds)
 
     @property
     def progress(self) -> Progress:
         return self._record.progress
+
+    @property
+    def failing(self) -> bool:
+        """Whether the last beat could not be written."""
+        return self._pulse.failing
 
     def publish(self, progress: Progress) -> None:
         """Have the thread write this: soon if players act on what changed, else with its next beat."""
@@ -71,6 +65,7 @@ class Lease:
             self.amend(state="failed", reason=str(error))
         self._record = self._record.model_copy(update={"released": True})
         self._pulse.close()
+        files.announce(self._folder)
 
     def _beat(self) -> None:
         self._beats += 1
@@ -78,19 +73,55 @@ class Lease:
         files.write_record(self._folder / f"{self.number}.json", record)
 
 
-def _await_vacancy(run: Run, lease: int, silence_seconds: float, shutdown: Shutdown) -> None:
+def live_holder(run: Run, silence_seconds: float, shutdown: Shutdown) -> ProcessIdentity | None:
+    """Watch the lease until it shows whether a learner is alive."""
+    return _watch(run, _newest_claim(run), silence_seconds, shutdown)
+
+
+def _newest_claim(run: Run) -> int:
+    return max(files.numbers_in(run.control / "learner", ".claim"), default=0)
+
+
+def _claim(run: Run, silence_seconds: float, shutdown: Shutdown) -> int:
+    while True:
+        previous = _newest_claim(run)
+        if holder := _watch(run, previous, silence_seconds, shutdown):
+            raise UsageError(f"{run.path} already has a learner: {holder}. `rbi stop` ends it.")
+        if files.claim(run.control / "learner" / f"{previous + 1}.claim"):
+            return previous + 1
+
+
+def _inherit(run: Run, number: int) -> tuple[LeaseRecord, int]:
+    """Return a new lease's record, and the version of its first snapshot."""
+    before = read_lease(run)
+    progress, void = (before.progress, before.void_versions) if before else (Progress(), [])
+    version = 1 + max([progress.weights_version, *void, *snapshots.stored_versions(run)])
+    if before and not (before.released or before.holder.known_dead()):
+        # It may be frozen between its last look at the lease and the write of one more snapshot.
+        void, version = [*void, version], version + 1
+    record = LeaseRecord(
+        lease=number,
+        holder=ProcessIdentity.current(),
+        inherited_checkpoints=[path.name for path in checkpoints.valid_checkpoints(run)],
+        void_versions=void,
+        progress=progress.model_copy(update={"state": "starting", "reason": ""}),
+    )
+    return record, version
+
+
+def _watch(run: Run, lease: int, silence_seconds: float, shutdown: Shutdown) -> ProcessIdentity | None:
     def look() -> LeaseRecord | None:
         record = read_lease(run)
         return record if record and record.lease >= lease else None
 
     first = record = look()
-    deadline = time.monotonic() + silence_seconds
-    told = False
-    while not (record and (record.released or record.holder.known_dead())):
+    silence, told = Silence(silence_seconds), False
+    while lease and not (record and (record.released or record.holder.known_dead())):
         if record and record != first:
-            raise UsageError(f"{run.path} already has a learner: {record.holder}. `rbi stop` ends it.")
-        if time.monotonic() > deadline:
-            return
+            return record.holder
+        silence.note(None)
+        if silence.too_long:
+            break
         if shutdown.requested:
             raise RunError("Interrupted while waiting for the previous learner's lease.")
         if not told:
@@ -98,3 +129,4 @@ def _await_vacancy(run: Run, lease: int, silence_seconds: float, shutdown: Shutd
             told = True
         shutdown.sleep(min(0.25, silence_seconds / BEATS_PER_TIMEOUT))
         record = look()
+    return None

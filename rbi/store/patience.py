@@ -1,37 +1,61 @@
 """Waits out a disk that is full or failing, so that no work is dropped."""
 
-import errno
 import logging
+import math
+import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import TypeVar
 
-from rbi.errors import RunError
+from rbi.errors import DamagedFileError, RunError
 from rbi.machine.shutdown import Shutdown
+from rbi.store import files
 
 log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
-_PASSING = {errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.ESTALE, errno.EFBIG}
-_RETRY_SECONDS = 1.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
+_GRACE_SECONDS = 20  # After a request to end. Slurm kills after 30.
+_UNREADABLE_SECONDS = 60
+
+
+def describe_fault(error: OSError) -> str:
+    return f"cannot use the run folder: {error.strerror}"
 
 
 def persist(
-    write: Callable[[], Result], shutdown: Shutdown, on_pause: Callable[[str], object] = lambda reason: None
+    act: Callable[[], Result],
+    shutdown: Shutdown,
+    on_pause: Callable[[str], object] = lambda reason: None,
+    seconds: float = math.inf,
 ) -> Result:
-    """Call `write` until it works. `on_pause` gets the reason for each wait, and may ask for a shutdown."""
-    told = False
+    """Call `act` until it works, or for `seconds`. `on_pause` gets the reason for each wait."""
+    pause, deadline, last_chance = _FIRST_PAUSE, time.monotonic() + seconds, math.inf
     while True:
         try:
-            return write()
+            return act()
         except OSError as error:
-            if error.errno not in _PASSING:
+            now = time.monotonic()
+            if not files.may_pass(error) or now >= deadline:
                 raise
-            reason = f"cannot write to the run folder: {error.strerror}"
+            reason = describe_fault(error)
             if shutdown.requested:
+                last_chance = min(last_chance, now + _GRACE_SECONDS)
+            if now >= last_chance:
                 raise RunError(f"Told to end, but {reason}. The unpublished work is lost.") from None
-            if not told:
-                log.warning("paused: %s", reason)
-                told = True
+            if pause == _FIRST_PAUSE:
+                log.warning("paused: %s%s", reason, f" ({error.filename})" if error.filename else "")
             on_pause(reason)
-            shutdown.sleep(_RETRY_SECONDS)
+        time.sleep(pause)
+        pause = min(2 * pause, _LONGEST_PAUSE)
+
+
+def read_patiently(read: Callable[[Path], Result], path: Path, shutdown: Shutdown) -> Result:
+    """For a file that the job can do without: one that stays unreadable for a minute counts as damaged."""
+    try:
+        return persist(lambda: read(path), shutdown, seconds=_UNREADABLE_SECONDS)
+    except OSError as error:
+        if not files.may_pass(error):
+            raise
+        raise DamagedFileError(path, f"it cannot be read ({error.strerror})") from None

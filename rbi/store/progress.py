@@ -25,14 +25,18 @@ class Progress(BaseModel):
     """Players pause at this many published steps in all. None before any learner, or with no limiter."""
     cursors: dict[int, int] = {}
     """For each player, how many of its shards the counts above include."""
-    live_players: int = 0
-    """How many share the allowance."""
+    live_players: list[int] = []
+    """In the order of their places on the epsilon ladder."""
     admitted: list[int] | None = None
-    """If set, other players stand by."""
+    """If set, these share the allowance, and the other live players stand by."""
     lost_players: list[int] = []
     evaluate_version: int | None = None
     latest_evaluation: Evaluation | None = None
     best_evaluation: Evaluation | None = None
+    shard_bytes: int = 0
+    """Of the training shards that it has read and not deleted."""
+    steps_per_second: float = 0.0
+    updates_per_second: float = 0.0
     metrics: dict[str, float] = {}
 
 
@@ -43,6 +47,8 @@ class LeaseRecord(BaseModel):
     released: bool = False
     inherited_checkpoints: list[str] = []
     """Those of older leases that existed when this one began. Any other of theirs is void."""
+    void_versions: list[int] = []
+    """Snapshots that a replaced learner may write when it wakes."""
     progress: Progress = Progress()
 
 
@@ -50,7 +56,7 @@ def read_lease(run: Run) -> LeaseRecord | None:
     """Read the newest lease's record. What older leases still write is never seen."""
     folder = run.control / "learner"
     for lease in reversed(files.numbers_in(folder, ".json")):
-        if record := files.read_status(folder / f"{lease}.json", LeaseRecord):
+        if record := files.read_status(folder / f"{lease}.json", LeaseRecord, refreshed=True):
             return record
     return None
 

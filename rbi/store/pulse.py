@@ -1,27 +1,56 @@
-"""A thread that keeps a status file fresh, however long the main thread is busy."""
+"""Liveness: a thread that keeps a counter moving in a status file, and a watch on such a counter."""
 
 import logging
 import threading
+import time
 from collections.abc import Callable
+
+from rbi.config.settings import crowding
 
 log = logging.getLogger(__name__)
 
 BEATS_PER_TIMEOUT = 8
-_LONGEST_INTERVAL = 2.0
+_USUAL_INTERVAL = 2.0
+_LEAST_LOOKS = 3
 
 
-def beat_interval(timeout_seconds: float) -> float:
-    return min(_LONGEST_INTERVAL, timeout_seconds / BEATS_PER_TIMEOUT)
+def beat_interval(timeout_seconds: float, players: int = 1) -> float:
+    """Many players beat less often, to spare the file server."""
+    return min(_USUAL_INTERVAL * crowding(players), timeout_seconds / BEATS_PER_TIMEOUT)
+
+
+class Silence:
+    """How long something has stood still, by our own clock: the clocks of two hosts are never compared."""
+
+    def __init__(self, limit_seconds: float) -> None:
+        self._limit = limit_seconds
+        self._seconds = 0.0
+        self._looked_at = time.monotonic()
+        self._seen: object = None
+
+    @property
+    def too_long(self) -> bool:
+        return self._seconds >= self._limit
+
+    def reset(self) -> None:
+        self._seconds, self._looked_at = 0.0, time.monotonic()
+
+    def note(self, seen: object) -> None:
+        now = time.monotonic()
+        # A long gap between looks means that we were frozen, or the server was, and proves nothing.
+        waited = min(now - self._looked_at, self._limit / _LEAST_LOOKS)
+        self._seconds = self._seconds + waited if seen == self._seen else 0
+        self._seen, self._looked_at = seen, now
 
 
 class Pulse:
     def __init__(self, beat: Callable[[], None], timeout_seconds: float) -> None:
         """Call `beat` often enough that watchers never see `timeout_seconds` of silence."""
         self._beat = beat
-        self._interval = beat_interval(timeout_seconds)
+        self.interval = beat_interval(timeout_seconds)
         self._wake = threading.Event()
         self._closing = False
-        self._failing = False
+        self.failing = False
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
 
@@ -37,7 +66,7 @@ class Pulse:
 
     def _run(self) -> None:
         while True:
-            self._wake.wait(self._interval)
+            self._wake.wait(self.interval)
             self._wake.clear()
             if self._closing:
                 return
@@ -46,8 +75,8 @@ class Pulse:
     def _try_beat(self) -> None:
         try:
             self._beat()
-            self._failing = False
+            self.failing = False
         except OSError as error:
-            if not self._failing:
+            if not self.failing:
                 log.warning("cannot write the status file: %s", error)
-            self._failing = True
+            self.failing = True

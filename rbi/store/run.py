@@ -49,8 +49,13 @@ class Run:
 
     @staticmethod
     def exists(path: Path) -> bool:
-        files.refresh(path)
+        files.refresh_way_to(path)
         return (path / "run.json").is_file()
+
+    @staticmethod
+    def require_unused(path: Path) -> None:
+        if any(not name.startswith("run.json.") for name in files.names_in(path)):
+            raise UsageError(f"{path} is not a run, and is not empty. Choose a new or empty folder.")
 
     @classmethod
     def create(cls, path: Path, settings: Settings, spaces: Spaces) -> "Run":
@@ -61,18 +66,19 @@ class Run:
             packages=_package_versions(),
         )
         run = cls(path, manifest)
-        if any(not name.startswith("run.json.") for name in files.names_in(path)):
-            raise UsageError(f"{path} is not a run, and is not empty. Choose a new or empty folder.")
+        cls.require_unused(path)
         try:
             path.mkdir(parents=True, exist_ok=True)
-            run._write_manifest()
+            run._write_manifest(manifest)
         except OSError as error:
             raise UsageError(f"Cannot create the run folder {path}: {error.strerror}.") from None
         run.make_folders()
+        files.announce(path)
         return run
 
     @classmethod
     def open(cls, path: Path) -> "Run":
+        files.refresh_way_to(path)
         try:
             version = files.read_record(path / "run.json", _Version)
             if version is not None and version.format_version > FORMAT_VERSION:
@@ -84,6 +90,8 @@ class Run:
         except DamagedFileError as error:
             raise UsageError(f"{path} is not a usable run: {error}") from None
         except OSError as error:
+            if files.may_pass(error):
+                raise
             raise UsageError(f"Cannot read {path / 'run.json'}: {error.strerror}.") from None
         if manifest is None:
             cause = "it has no run.json" if path.exists() else "it does not exist"
@@ -97,12 +105,12 @@ class Run:
 
     def replace_settings(self, settings: Settings) -> None:
         if (config := settings.model_dump(mode="json")) != self.manifest.config:
-            self.manifest.config = config
-            self._write_manifest()
+            self._write_manifest(self.manifest.model_copy(update={"config": config}))
 
-    def _write_manifest(self) -> None:
-        text = json.dumps(self.manifest.model_dump(mode="json"), indent=2) + "\n"
+    def _write_manifest(self, manifest: Manifest) -> None:
+        text = json.dumps(manifest.model_dump(mode="json"), indent=2) + "\n"
         files.publish(self.path / "run.json", text.encode())
+        self.manifest = manifest
 
     @property
     def spaces(self) -> Spaces:
@@ -144,6 +152,10 @@ class Run:
     def metrics(self) -> Path:
         return self.path / "metrics"
 
+    @property
+    def logs(self) -> Path:
+        return self.path / "logs"
+
     def request_stop(self, reason: str) -> None:
         self.control.mkdir(exist_ok=True)
         files.write_record(self.control / "stop.json", _StopRequest(reason=reason))
@@ -159,6 +171,7 @@ class Run:
     def clear_stop(self) -> None:
         files.refresh(self.control)
         (self.control / "stop.json").unlink(missing_ok=True)
+        files.announce(self.control)
 
 
 def _package_versions() -> dict[str, str]:

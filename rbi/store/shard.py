@@ -1,6 +1,6 @@
 """A shard in memory: pieces of episodes, one row per observation."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -88,16 +88,15 @@ class Shard:
         return np.concatenate([filmstrip.decode(strip, shape) for strip in self.strips])
 
 
-def extract_episode(shards: Sequence[Shard], episode: int) -> Shard:
-    """Gather one episode's pieces from consecutive shards into a shard of its own."""
-    found = [(shard, *span) for shard in shards for span in shard.meta.spans() if span[0].episode == episode]
+def gather_pieces(shards: Sequence[Shard], wanted: Callable[[Piece], bool]) -> Shard:
+    """Make one shard of some pieces of these. There must be at least one."""
+    found = [(shard, *span) for shard in shards for span in shard.meta.spans() if wanted(span[0])]
+    ends_of_strips = {id(shard): np.cumsum(shard.strip_lengths()) for shard in shards}
     strips, memory_rows, memory = [], [], []
     offset = 0
     for shard, piece, rows in found:
-        strip_ends = np.cumsum(shard.strip_lengths())
-        strips += [
-            png for png, end in zip(shard.strips, strip_ends, strict=True) if rows.start < end <= rows.stop
-        ]
+        first, last = np.searchsorted(ends_of_strips[id(shard)], [rows.start, rows.stop], side="right")
+        strips += shard.strips[first:last]
         inside = (shard.memory_rows >= rows.start) & (shard.memory_rows < rows.stop)
         memory_rows.append(shard.memory_rows[inside] - rows.start + offset)
         memory.append(shard.memory[inside])

@@ -76,8 +76,10 @@ def read_shard_meta(path: Path) -> ShardMeta:
     try:
         with path.open("rb") as file, _open_archive(file, path) as archive:
             return _read_meta(archive)
+    except FileNotFoundError:
+        raise
     except OSError:
-        return read_shard(path).meta  # Which tries again, and tells a missing file from a damaged one.
+        return read_shard(path).meta  # Which tries again, and tells a fault from damage.
 
 
 def _strip_name(first_row: int) -> str:

@@ -1,12 +1,15 @@
 """weights/<version>.safetensors: immutable snapshots of what players act with."""
 
 import logging
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from rbi.errors import DamagedFileError
+from rbi.machine.shutdown import Shutdown
 from rbi.store import files
+from rbi.store.patience import read_patiently
+from rbi.store.progress import read_lease
 from rbi.store.run import Run
 from rbi.store.tensor_file import Arrays, read_tensors, write_tensors
 
@@ -30,21 +33,36 @@ def stored_versions(run: Run) -> list[int]:
     return files.numbers_in(run.weights, ".safetensors")
 
 
+def valid_versions(run: Run) -> list[int]:
+    """Rising, without those that a replaced learner wrote after its successor began."""
+    stored, record = stored_versions(run), read_lease(run)
+    return [version for version in stored if not (record and version in record.void_versions)]
+
+
 def write_snapshot(run: Run, snapshot: Snapshot) -> None:
     info = {name: value for name, value in vars(snapshot).items() if name != "weights"}
     write_tensors(snapshot_path(run, snapshot.version), snapshot.weights, info)
 
 
 def read_snapshot(run: Run, version: int) -> Snapshot:
-    weights, info = read_tensors(snapshot_path(run, version))
+    return _read(snapshot_path(run, version))
+
+
+def _read(path: Path) -> Snapshot:
+    weights, info = read_tensors(path)
     return Snapshot(weights=weights, **info)
 
 
-def first_readable(run: Run, versions: Iterable[int]) -> Snapshot | None:
-    """Read the first of these snapshots that is still there and whole, naming the damaged ones."""
-    for version in versions:
+def first_readable(run: Run, preferred: Collection[int], shutdown: Shutdown) -> Snapshot | None:
+    """Read the first of these snapshots that is still there and whole, else the newest that is."""
+
+    def candidates() -> Iterator[int]:
+        yield from preferred
+        yield from (version for version in reversed(valid_versions(run)) if version not in preferred)
+
+    for version in candidates():
         try:
-            return read_snapshot(run, version)
+            return read_patiently(_read, snapshot_path(run, version), shutdown)
         except DamagedFileError as error:
             log.warning("%s; it is skipped", error)
         except FileNotFoundError:
@@ -52,9 +70,10 @@ def first_readable(run: Run, versions: Iterable[int]) -> Snapshot | None:
     return None
 
 
-def prune_snapshots(run: Run, newest: int, pinned: Collection[int]) -> None:
+def prune_snapshots(run: Run, own_version: int, newest: int, pinned: Collection[int]) -> None:
     """Keep the newest, the pinned, and a history that thins out: 1, 2, 3, 4, 6, 8, 12, 16, 24, ..."""
-    for version in stored_versions(run)[:-newest]:
+    # Any that is above `own_version` is a successor's.
+    for version in [version for version in stored_versions(run) if version <= own_version][:-newest]:
         historic = len(f"{version:b}".rstrip("0")) <= 2
         if not historic and version not in pinned:
             snapshot_path(run, version).unlink(missing_ok=True)

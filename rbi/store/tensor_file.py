@@ -21,6 +21,7 @@ def write_tensors(path: Path, arrays: Mapping[str, np.ndarray], info: Mapping[st
     text = json.dumps(info)
     metadata = {"info": text, "crc32": _checksum(contiguous, text)}
     files.publish(path, safetensors.numpy.save(contiguous, metadata))
+    files.announce(path.parent)
 
 
 def read_tensors(path: Path) -> tuple[Arrays, dict[str, Any]]:

@@ -1,6 +1,7 @@
 """Folders of shards: `<root>/<player>/<n>.npz`, with n counting from 0."""
 
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,26 +30,27 @@ class ShardWriter:
         self.published = 0
         self._root = root
         self._trajectories = Counter(run.counters, "trajectory")
-        self._announced = 0
+        self._announcement: threading.Thread | None = None
 
     def publish(self, shard: Shard) -> None:
         """Number and write a shard. After an OSError the same call may be tried again."""
         shard.meta.player, shard.meta.number = self.player, self.published
         shard.meta.trajectory = self._trajectories.take()
         files.publish(ShardId(self.player, self.published).path(self._root), encode_shard(shard))
+        self._announcement = files.announce(self._root / str(self.player))
         self.published += 1
 
-    def announce(self) -> None:
-        if self._announced != self.published:
-            self._announced = self.published
-            files.announce(self._root / str(self.player))
+    def await_announcement(self) -> None:
+        if self._announcement:
+            self._announcement.join()
 
 
 def _claim_player(root: Path) -> int:
     player = max(files.numbers_in(root, ".claim"), default=-1) + 1
     while not files.claim(root / f"{player}.claim"):
         player += 1
-    (root / str(player)).mkdir()
+    (root / str(player)).mkdir(exist_ok=True)
+    files.announce(root)
     return player
 
 
@@ -68,11 +70,12 @@ def deleted_below(run: Run) -> dict[int, int]:
     return record.below if record else {}
 
 
-def delete_shards(run: Run, shards: list[ShardId]) -> None:
+def delete_shards(run: Run, shards: list[ShardId], deleted_before: Mapping[int, int]) -> dict[int, int]:
     """Delete players' oldest shards. The record comes first, so that none of them ever looks lost."""
-    below = deleted_below(run)
+    below = dict(deleted_before)
     for shard in shards:
         below[shard.player] = max(below.get(shard.player, 0), shard.number + 1)
     files.write_record(run.control / "deleted.json", Deleted(below=below))
     for shard in shards:
         shard.path(run.trajectories).unlink(missing_ok=True)
+    return below

@@ -1,12 +1,37 @@
 from rbi.bench import measuring
+from rbi.bench.file_calls import counting
+from rbi.store import files
 from tests.support.processes import rbi_json
 
 
 def test_every_benchmark_runs_beside_its_baseline():
     results = rbi_json("bench", "--quick")
     kinds = {result["what"].split()[0].rstrip(",") for result in results}
-    assert kinds == {"memory", "sampling", "disk", "player", "learner"}
+    assert kinds == {
+        "memory",
+        "sampling",
+        "disk",
+        "player",
+        "learner",
+        "polling",
+        "resuming",
+        "indexing",
+        "file",
+        "files",
+    }
     assert all(result["rbi"] > 0 and result["baseline"] > 0 for result in results)
+
+
+def test_file_calls_are_counted_inside_the_folder_only(tmp_path):
+    calls = []
+    (tmp_path / "run").mkdir()
+    with counting(tmp_path / "run", lambda: calls.append(1)):
+        files.publish(tmp_path / "run/a", b"")  # open, fsync, rename
+        files.read_if_present(tmp_path / "run/a")  # open the folder, open
+        (tmp_path / "run/b").exists()
+        files.read_if_present(tmp_path / "elsewhere")
+    files.read_if_present(tmp_path / "run/a")
+    assert len(calls) == 6
 
 
 def test_rates_leave_out_the_warm_up_round_and_the_preparation(monkeypatch):

@@ -6,7 +6,7 @@ import pytest
 from rbi.config.settings import EnvSettings
 from rbi.envs.make import canonical_id, make_envs, probe_spaces
 from rbi.launch.prepare import load_settings
-from rbi.store.shard import extract_episode
+from rbi.store.shard import gather_pieces
 from rbi.store.shard_file import read_shard
 from rbi.store.trajectories import stored_shards
 from tests.support.rig import Rig
@@ -99,7 +99,7 @@ def test_a_stored_episode_re_simulates_alone_from_its_seed_and_actions(tmp_path)
 
     assert len(finished) > 2  # So some began in an environment that had played before.
     for piece in finished:
-        episode = extract_episode(shards, piece.episode)
+        episode = gather_pieces(shards, lambda other, wanted=piece.episode: other.episode == wanted)
         frames, outcomes = play(
             one_game("Breakout", sticky_actions=0.25), piece.seed, episode.fields["action"]
         )

@@ -1,6 +1,6 @@
 import pytest
 
-from rbi.launch.jobs import _slurm_seat
+from rbi.launch.slurm import inside
 
 
 @pytest.mark.parametrize(
@@ -15,4 +15,4 @@ from rbi.launch.jobs import _slurm_seat
 )
 def test_a_player_takes_its_seat_from_slurm(variables, seat, monkeypatch):
     monkeypatch.setattr("os.environ", {f"SLURM_{name}": str(value) for name, value in variables.items()})
-    assert _slurm_seat() == seat
+    assert inside.seat() == seat

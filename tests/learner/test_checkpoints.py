@@ -1,3 +1,5 @@
+import errno
+
 import numpy as np
 import pytest
 
@@ -6,7 +8,7 @@ from rbi.errors import RunError
 from rbi.inspect.verify import verify
 from rbi.launch.prepare import create_run, load_settings
 from rbi.learner.training import NotFiniteError
-from rbi.store import snapshots
+from rbi.store import files, snapshots
 from rbi.store.checkpoints import valid_checkpoints
 from rbi.store.progress import read_progress
 from tests.support.learning import learn_until, learner_on, read_all
@@ -39,7 +41,9 @@ def test_a_resumed_learner_has_its_replay_priorities_and_optimiser(tmp_path):
         assert second.training.effort == first.training.effort
         assert second.training.intake.ledger == first.training.intake.ledger
         assert second.training.importance_exponent == pytest.approx(0.7)
-        np.testing.assert_equal(export_state(second.training.trainer), export_state(first.training.trainer))
+        np.testing.assert_equal(
+            export_state(second.training.team.own.trainer), export_state(first.training.team.own.trainer)
+        )
         # Windows that reach back into an evicted shard are gone from both.
         np.testing.assert_allclose(priorities(second), priorities(first), rtol=1e-6)
         assert second.training.replay.oldest < first.training.replay.oldest
@@ -50,7 +54,7 @@ def test_batches_get_the_annealed_importance_exponent_also_after_a_resume(tmp_pa
     exponents = []
     for updates in (4, 8):
         with learner_on(run, settings) as learner:
-            loader = learner.training.loader
+            loader = learner.training.team.own.loader
             loader.next = lambda exponent, load=loader.next: exponents.append(exponent) or load(exponent)
             learn_until(learner, updates)
             learner.training.save()
@@ -91,24 +95,47 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(tmp_path, caplog):
     assert [problem.split()[0] for problem in verify(run).problems] == [f"checkpoints/{newest.name}"]
 
 
+def test_a_failing_server_is_no_reason_to_fall_back_to_an_older_checkpoint(tmp_path, monkeypatch):
+    run, settings, _ = start(tmp_path)
+    with learner_on(run, settings) as first:
+        for updates in (3, 6):
+            learn_until(first, updates)
+            first.training.save()
+    failures, read = {"1-1.safetensors": 6, "5.npz": 3}, files.read_if_present
+
+    def fail_at_first(path, *arguments, **options):
+        if failures.get(path.name):
+            failures[path.name] -= 1
+            raise OSError(errno.EIO, "Input/output error")
+        return read(path, *arguments, **options)
+
+    monkeypatch.setattr(files, "read_if_present", fail_at_first)
+    with learner_on(run, settings) as second:
+        assert (second.training.effort.updates, second.training.replay.rows) == (
+            6,
+            first.training.replay.rows,
+        )
+    assert not any(failures.values())
+
+
 def test_with_no_checkpoint_the_newest_weights_are_the_start(tmp_path):
     run, settings, _ = start(tmp_path)
     with learner_on(run, settings) as first:
         learn_until(first, 10)
     with learner_on(run, settings) as second:
         assert second.training.effort.updates == 10
-        state = export_state(second.training.agent.networks)
-        np.testing.assert_equal(state, export_state(first.training.agent.networks))
+        state = export_state(second.training.team.own.agent.networks)
+        np.testing.assert_equal(state, export_state(first.training.team.own.agent.networks))
 
 
 def test_a_failed_evaluator_costs_no_training(tmp_path):
-    def fail():
+    def fail(evaluator_job_alive):
         raise RunError("The evaluator failed.")
 
     run, settings, _ = start(tmp_path)
     with learner_on(run, settings) as first:
         learn_until(first, 3)
-        first._on_poll = fail
+        first.host.tend = fail
         with pytest.raises(RunError, match="evaluator"):
             first.run()
     with learner_on(run, settings) as second:
@@ -122,7 +149,9 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_publishes_nothing(tmp_path)
         learner_on(run, settings) as it,
     ):
         learn_until(it, 2)
-        it.training.trainer.target.head.value[0].weight.fill_(3e38)  # Finite, but its outputs are not.
+        it.training.team.own.trainer.target.head.value[0].weight.fill_(
+            3e38
+        )  # Finite, but its outputs are not.
         it.run()
 
     assert "diverged" in run.stop_reason()

@@ -52,7 +52,7 @@ def test_a_segment_with_any_step_over_max_lag_is_discarded_and_counted(tmp_path)
 def test_a_batch_waits_until_it_is_whole(tmp_path):
     rig = make_rig(tmp_path, "batch_size=20")
     rig.play(2)
-    assert 0 < len(rig.replay) < 20 and rig.loader.next(0) is None
+    assert 0 < rig.replay.queued < 20 and rig.loader.next(0) is None
 
 
 def test_segments_that_were_used_before_a_restart_are_not_used_again(tmp_path):
@@ -65,7 +65,7 @@ def test_segments_that_were_used_before_a_restart_are_not_used_again(tmp_path):
     with learner_on(rig.run, rig.settings) as second:
         queue = second.training.replay
         np.testing.assert_array_equal(
-            np.sort(queue.draw(len(queue), None).starts),
+            np.sort(queue.draw(queue.queued, None).starts),
             np.setdiff1d(everything, rig.replay.draw(12, None).starts),
         )
 

@@ -46,19 +46,26 @@ def failing_writes(*codes):
 
 
 def test_a_full_disk_is_waited_out_with_its_reason(monkeypatch):
-    monkeypatch.setattr(patience, "_RETRY_SECONDS", 0)
+    monkeypatch.setattr(patience, "_FIRST_PAUSE", 0)
     reasons = []
     assert (
         patience.persist(failing_writes(errno.EDQUOT, errno.ENOSPC), Shutdown(), reasons.append) == "written"
     )
-    assert reasons == ["cannot write to the run folder: Disk quota exceeded"] * 2
+    assert reasons == ["cannot use the run folder: Disk quota exceeded"] * 2
 
 
-def test_ending_on_a_full_disk_says_that_work_is_lost():
+def test_ending_on_a_full_disk_says_that_work_is_lost(monkeypatch):
+    monkeypatch.setattr(patience, "_GRACE_SECONDS", 0)
     shutdown = Shutdown()
     shutdown.request("SIGTERM")
     with pytest.raises(RunError, match="unpublished work is lost"):
         patience.persist(failing_writes(errno.ENOSPC), shutdown)
+
+
+def test_a_job_that_is_told_to_end_waits_out_a_short_fault():
+    shutdown = Shutdown()
+    shutdown.request("SIGTERM")
+    assert patience.persist(failing_writes(errno.EIO, errno.EIO), shutdown) == "written"
 
 
 def test_no_flipped_byte_gives_other_weights(tmp_path):

@@ -44,8 +44,31 @@ def test_what_a_replaced_learner_writes_is_ignored(run):
                 frozen.check()
 
 
+def test_no_snapshot_of_a_replaced_learner_is_used_or_overwrites_another(run):
+    def write(lease):
+        snapshots.write_snapshot(run, snapshots.Snapshot(lease.first_version, lease.number, 0, 0, {}))
+
+    leases = []
+    for _ in range(3):  # Each is frozen just before it writes its first snapshot.
+        leases.append(Lease(run, 0.2, Shutdown()))
+        leases[-1]._pulse.close()
+    for lease in reversed(leases):
+        write(lease)
+
+    assert snapshots.stored_versions(run) == [1, 2, 3] and snapshots.valid_versions(run) == [3]
+    snapshots.snapshot_path(run, 3).unlink()
+    assert snapshots.first_readable(run, [3], Shutdown()) is None
+
+
+def test_a_replaced_learner_prunes_none_of_its_successors_snapshots(run):
+    for version in (5, 7, 9, 11, 13, 15, 17):
+        snapshots.snapshot_path(run, version).touch()
+    snapshots.prune_snapshots(run, own_version=9, newest=2, pinned=())
+    assert snapshots.stored_versions(run) == [7, 9, 11, 13, 15, 17]
+
+
 def test_the_newest_the_pinned_and_a_thinning_history_of_snapshots_are_kept(run):
     for version in range(1, 41):
         snapshots.snapshot_path(run, version).touch()
-    snapshots.prune_snapshots(run, newest=2, pinned={19})
+    snapshots.prune_snapshots(run, 40, newest=2, pinned={19})
     assert snapshots.stored_versions(run) == [1, 2, 3, 4, 6, 8, 12, 16, 19, 24, 32, 39, 40]

@@ -9,17 +9,23 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
+
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "rbi"]
-ENVIRONMENT = {**os.environ, "PYTHONPATH": str(ROOT)}
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2", "-m"]
 
 QUICK = ["replay.min_steps=300", "stop.score=null", "eval.cpu_share=0", "store.lost_seconds=8"]
 """Makes a -cartpole preset start learning at once."""
 
 
+def environment(**more):
+    return {**os.environ, "PYTHONPATH": str(ROOT), **more}
+
+
 def rbi(*arguments, code=0, **options):
     done = subprocess.run(
-        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, env=ENVIRONMENT, **options
+        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, **{"env": environment(), **options}
     )
     assert done.returncode == code, done.stdout + done.stderr
     return done
@@ -42,11 +48,11 @@ def folder_content(folder):
 
 
 class Job(subprocess.Popen):
-    def __init__(self, log, arguments, **options):
+    def __init__(self, log, arguments, command=COMMAND, **options):
         self._log = log
         with log.open("w") as file:
-            options = {"stdout": file, "stderr": file, "env": ENVIRONMENT, **options}
-            super().__init__([*COMMAND, *map(str, arguments)], start_new_session=True, **options)
+            options = {"stdout": file, "stderr": file, "env": environment(), **options}
+            super().__init__([*command, *map(str, arguments)], start_new_session=True, **options)
 
     @property
     def output(self):
@@ -67,6 +73,9 @@ class Jobs:
 
     def kill_all(self):
         for job in self._jobs:
+            with contextlib.suppress(psutil.Error):  # torchrun puts each rank in a session of its own.
+                for child in psutil.Process(job.pid).children() if job.poll() is None else []:
+                    child.kill()
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(job.pid, signal.SIGKILL)
             job.wait()

@@ -1,17 +1,20 @@
 """A player and a learner's replay in one process, joined by a real run folder."""
 
+import functools
+
 import numpy as np
 import torch
 
 from rbi.agents.interface import Seat, build_agent
 from rbi.envs.make import make_envs
 from rbi.launch.prepare import create_run
-from rbi.learner.intake import Intake
+from rbi.learner.intake import Intake, report_undecodable
 from rbi.learner.ledger import Ledger
 from rbi.player.rollout import Rollout
 from rbi.replay.loader import Loader
 from rbi.replay.queue import build_replay
 from rbi.store.counters import Counter
+from rbi.store.discovery import Discovery
 from rbi.store.trajectories import ShardId, ShardWriter
 
 
@@ -45,14 +48,16 @@ class Rig:
         self.agent = build_agent(settings, self.run.spaces)
         self.player = HandPlayer(self.run, settings, self.agent)
         self.replay = build_replay(self.agent, memory_limit)
-        self.intake = Intake(self.run, settings, self.replay, Ledger(), {})
+        self.intake = Intake(
+            self.run, settings, self.replay, Ledger(), Discovery(self.run, settings.store, {})
+        )
         self.loader = Loader(
             self.replay,
             settings.batch_size,
             settings.learner.workers,
             np.random.default_rng(0),
             torch.device("cpu"),
-            self.intake.report_undecodable,
+            functools.partial(report_undecodable, self.run),
         )
 
     def __enter__(self):

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rbi.agents import ranks
 from rbi.agents.exploration import sample_actions
 from rbi.agents.inputs import Inputs
 from rbi.agents.interface import Agent, Batch, Decision, Percept, Seat, Standing, Trainer, Update
@@ -33,7 +34,6 @@ class PPO(Agent):
         self.value = Network(spaces, settings.network, lambda size, _, network: PlainHead(size, 1, network))
         self.networks = nn.ModuleDict({"inputs": self.inputs, "policy": self.policy, "value": self.value})
         self.recorded = {"behaviour_prob": ()}
-        self.max_lag = settings.max_lag
 
     def actor(self, seat: Seat) -> "SamplingActor":
         return SamplingActor(self, seat.rng)
@@ -77,9 +77,10 @@ class PPOTrainer(Trainer):
         self.optimiser.lr = linear(settings.lr, 0, updates, settings.lr_updates or math.inf)
         iteration = self.freeze(batch)
         count, measured = len(iteration.action), []
+        parts = math.ceil(int(ranks.total(batch.acted[:-1].sum())) / settings.minibatch)
         for _ in range(settings.epochs):
             order = torch.randperm(count, device=iteration.action.device)
-            for chosen in order.tensor_split(math.ceil(count / settings.minibatch)):
+            for chosen in order.tensor_split(parts):
                 measures = self.losses(Iteration(*(part.index_select(0, chosen) for part in iteration)))
                 self.optimiser.minimise(measures["loss"])
                 measured.append(torch.stack(list(measures.values())).detach())
@@ -104,8 +105,7 @@ class PPOTrainer(Trainer):
             rewards, settings.gamma * ~cut, values, ratios, valid, settings.gae_lambda
         )
         targets = values[:-1] + ratios * advantages
-        real = advantages[valid]
-        standardised = (advantages - real.mean()) / (real.std(correction=0) + 1e-8)
+        standardised = ranks.standardised(advantages, valid)
         return Iteration(
             *(part[valid] for part in (inputs[:-1], action, log_policy, ratios, standardised, targets))
         )
@@ -116,18 +116,20 @@ class PPOTrainer(Trainer):
         log_policy = agent.policy.feed_forward(steps.inputs).log_softmax(-1)
         values = agent.value.feed_forward(steps.inputs).squeeze(-1)
         change = pick(log_policy - steps.old_log_policy, steps.action).exp()
-        objective = (steps.ratio * clipped_objective(change, steps.advantage, settings.clip)).mean()
-        value_loss = regression_losses(values - steps.target, huber=None).mean()
-        entropy = cross_entropy(log_policy.exp(), log_policy).mean()
-        return {
+        objective = steps.ratio * clipped_objective(change, steps.advantage, settings.clip)
+        value_loss = regression_losses(values - steps.target, huber=None)
+        entropy = cross_entropy(log_policy.exp(), log_policy)
+        per_step = {
             "loss": -objective + value_loss - settings.entropy_bonus * entropy,
             "value_loss": value_loss,
-            "value": values.mean(),
+            "value": values,
             "policy_entropy": entropy,
-            "rho": steps.ratio.mean(),
-            "clipped_share": ((change - 1).abs() > settings.clip).float().mean(),
-            "kl": (steps.old_log_policy.exp() * (steps.old_log_policy - log_policy)).sum(-1).mean(),
+            "rho": steps.ratio,
+            "clipped_share": ((change - 1).abs() > settings.clip).float(),
+            "kl": (steps.old_log_policy.exp() * (steps.old_log_policy - log_policy)).sum(-1),
         }
+        count = ranks.average_count(steps.action)
+        return {name: measure.sum() / count for name, measure in per_step.items()}
 
     def _in_parts(self, network: Network, inputs: Tensor) -> Tensor:
         """No more at once than a minibatch, which is what the device is sized for."""

@@ -54,6 +54,10 @@ class PPOSettings(AgentSettings):
     def window(self) -> Window:
         return Window(burn_in=0, length=self.length, look_ahead=1, period=self.length)
 
+    @property
+    def on_policy_lag(self) -> int:
+        return self.max_lag
+
     @model_validator(mode="after")
     def _the_data_stays_fresh(self) -> Self:
         values = flatten(self.model_dump())

@@ -1,0 +1,72 @@
+"""What makes several learner ranks, each with a part of a batch, learn as one would from all of it.
+
+Gradients are averaged across ranks. So each rank divides its sums by the average count, not by its own.
+"""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor, distributed, nn
+
+_group: "distributed.ProcessGroup | None" = None
+
+
+def join(group: "distributed.ProcessGroup | None") -> None:
+    """Call this before any trainer is built. None leaves the group."""
+    global _group
+    _group = group
+
+
+def size() -> int:
+    return 1 if _group is None else _group.size()
+
+
+def total(value: Tensor) -> Tensor:
+    return _reduced(value, "SUM")
+
+
+def smallest(value: Tensor) -> Tensor:
+    return _reduced(value, "MIN")
+
+
+def average(value: Tensor) -> Tensor:
+    return value if _group is None else total(value) / size()
+
+
+def average_count(values: Tensor) -> Tensor | int:
+    """The mean length of `values` across ranks."""
+    return len(values) if _group is None else average(torch.tensor(len(values), device=values.device))
+
+
+def standardised(values: Tensor, real: Tensor) -> Tensor:
+    """Scale by the mean and deviation of the entries that `real` marks on all ranks."""
+    chosen = values[real]
+    count = average_count(chosen)
+    mean = average(chosen.sum()) / count
+    deviation = (average((chosen - mean).square().sum()) / count).sqrt()
+    return (values - mean) / (deviation + 1e-8)
+
+
+def gradient_sharing(parameters: Sequence[nn.Parameter]) -> Callable[[Tensor], Tensor]:
+    """Return a function of a loss, after which its backward pass averages these parameters' gradients."""
+    if _group is None:
+        return lambda loss: loss
+    return nn.parallel.DistributedDataParallel(_Passage(parameters), process_group=_group).__call__
+
+
+class _Passage(nn.Module):
+    """DistributedDataParallel wants one forward call per backward pass, but trainers make several."""
+
+    def __init__(self, parameters: Sequence[nn.Parameter]) -> None:
+        super().__init__()
+        self.shared = nn.ParameterList(parameters)
+
+    def forward(self, loss: Tensor) -> Tensor:
+        return loss
+
+
+def _reduced(value: Tensor, operation: str) -> Tensor:
+    if _group is not None:
+        value = value.detach().clone()
+        distributed.all_reduce(value, getattr(distributed.ReduceOp, operation), _group)
+    return value

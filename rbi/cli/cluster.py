@@ -1,0 +1,92 @@
+"""The commands for a cluster."""
+
+import shlex
+from collections import Counter
+from typing import Annotated
+
+import typer
+
+from rbi.cli import output
+from rbi.cli.arguments import Json, Overrides, PathArgument, Players, RunOption, with_players
+from rbi.errors import UsageError
+
+
+def submit(
+    run: RunOption,
+    config: Annotated[
+        str | None,
+        typer.Argument(metavar="[CONFIG]", help="A preset or a YAML file. Default: RUN's own settings."),
+    ] = None,
+    overrides: Overrides = None,
+    players: Players = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print the scripts, and change nothing.")
+    ] = False,
+) -> None:
+    """Queue a learner, players and an evaluator on Slurm. If RUN exists, queue those that it lacks.
+
+    Example: rbi submit r2d2-atari --run runs/pacman --players 16 slurm.time=12:00:00
+    """
+    from rbi.config.sources import is_override
+    from rbi.launch import prepare
+    from rbi.launch.slurm import submit as slurm
+    from rbi.store.run import Run
+
+    if config and is_override(config):
+        overrides, config = [config, *(overrides or [])], None
+    overrides = with_players(overrides, players)
+    if config:
+        settings = prepare.load_settings(config, overrides)
+    elif Run.exists(run):
+        settings = prepare.stored_settings(Run.open(run), overrides)
+    else:
+        raise UsageError(f"{run} is not a run yet, so give a CONFIG. `rbi configs` lists the presets.")
+    if dry_run:
+        scripts = slurm.dry_run(run, settings)
+        print("\n".join(script.text for script in scripts) or "# Nothing is missing.\n", end="")
+        return
+
+    done = slurm.submit(run, settings)
+    if done.finished_by:
+        print(f"Nothing is submitted: {run} has reached {done.finished_by}. Raise that to go on.")
+        return
+    if done.found:
+        roles = Counter(job.role for job in done.found)
+        print(
+            "Already in the queue: "
+            + ", ".join(f"{n} {role}{'s' * (n > 1)}" for role, n in roles.items())
+            + "."
+        )
+        if done.settings_changed:
+            print("Those that are running take up the new settings when they are next started.")
+    for job, script in done.queued.items():
+        print(f"Submitted job {job}: {script.title}.")
+    if not done.queued:
+        print("Nothing is missing.")
+    print(f"Logs are in {run / 'logs'}. Follow the run with: rbi status --watch {shlex.quote(str(run))}")
+
+
+def doctor(
+    path: PathArgument,
+    peer: Annotated[
+        str | None,
+        typer.Option(metavar="COMMAND", help="Runs the other side on another host: 'srun' or 'ssh node1'."),
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Test a filesystem and this machine, and say what to change. Exits with 1 if a run would fail here.
+
+    Example: rbi doctor /scratch/runs --peer srun
+    """
+    from rbi.doctor.examination import examine
+
+    findings = examine(path, peer)
+    ok = all(finding.verdict != "problem" for finding in findings)
+    if json:
+        output.print_json({"ok": ok, "findings": [finding._asdict() for finding in findings]})
+    else:
+        for finding in findings:
+            print(output.plain(f"{finding.verdict:8} {finding.topic:12} {finding.found}"))
+            if finding.advice:
+                print(output.plain(f"{'':21} -> {finding.advice}"))
+    raise typer.Exit(0 if ok else 1)

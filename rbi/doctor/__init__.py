@@ -1,0 +1,1 @@
+"""`rbi doctor`: tests a filesystem and a machine before a run depends on them."""

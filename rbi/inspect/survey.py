@@ -1,0 +1,115 @@
+"""A run's status, with what takes longer to find out: who is silent, the disk, Slurm's queue and the ETA."""
+
+import contextlib
+import math
+import os
+import shutil
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from rbi.inspect.status import LearnerStatus, PlayerStatus, Status, read_status
+from rbi.launch.slurm.queue import Job, known_jobs
+from rbi.store.heartbeat import read_heartbeat
+from rbi.store.progress import read_lease
+from rbi.store.pulse import beat_interval
+from rbi.store.run import Run
+
+_MISSED_BEATS = 2
+_LOOK_SECONDS = 0.2
+_SLOW_SECONDS = 10  # Between walks of the folder, and between calls of squeue.
+
+
+class Survey(Status):
+    eta_seconds: float | None
+    """Until the first of the step, update and time limits, at the last minute's rates."""
+    disk_bytes: int
+    free_bytes: int
+    slurm_jobs: list[Job]
+
+    @property
+    def is_over(self) -> bool:
+        busy = self.learner.alive or self.slurm_jobs or any(player.alive for player in self.players)
+        return self.stop_reason is not None and not busy
+
+
+class Surveyor:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._asked_at = -math.inf
+        self._jobs: list[Job] = []
+        self._other_bytes = 0
+
+    def survey(self) -> Survey:
+        run = self._run = Run.open(self._run.path)  # Its stops may have changed.
+        status = read_status(run)
+        _mark_silent(run, status)
+        if not status.learner.alive:
+            status.steps_per_second = status.updates_per_second = 0
+        if time.monotonic() - self._asked_at >= _SLOW_SECONDS:
+            self._jobs, self._other_bytes = known_jobs(run) or [], _bytes_beside_shards(run)
+            self._asked_at = time.monotonic()
+        return Survey(
+            **dict(status),
+            eta_seconds=eta_seconds(status, run.manifest.config["stop"]),
+            disk_bytes=status.shard_bytes + self._other_bytes,
+            free_bytes=shutil.disk_usage(run.path).free,
+            slurm_jobs=self._jobs,
+        )
+
+
+def eta_seconds(status: Status, stop: Mapping[str, Any]) -> float | None:
+    if not status.learner.alive or status.stop_reason is not None:
+        return None
+    courses = {
+        "env_steps": (status.env_steps, status.steps_per_second),
+        "updates": (status.updates, status.updates_per_second),
+        "minutes": (status.minutes, 1 / 60),
+    }
+    return min(
+        (max(0, stop[key] - done) / rate for key, (done, rate) in courses.items() if stop.get(key) and rate),
+        default=None,
+    )
+
+
+def _bytes_beside_shards(run: Run) -> int:
+    total = 0
+    for top in (run.weights, run.checkpoints, run.evaluation, run.kept, run.metrics, run.logs):
+        for folder, _, names in os.walk(top):
+            for name in names:
+                with contextlib.suppress(OSError):  # The learner has just pruned it.
+                    total += os.lstat(os.path.join(folder, name)).st_size
+    return total
+
+
+def _mark_silent(run: Run, status: Status) -> None:
+    """Watch the jobs that seem to run on other hosts. Only a counter that advances proves that they do."""
+    store, alive = run.manifest.config["store"], [player for player in status.players if player.alive]
+    usual = beat_interval(max(store["lease_seconds"], store["lost_seconds"]))
+    crowded = beat_interval(store["lost_seconds"], len(alive))
+    if crowded <= usual:
+        _watch(run, [status.learner, *alive], usual)
+        return
+    _watch(run, [status.learner], usual)
+    if not status.learner.alive:  # Else it says who is lost, which saves a long wait here.
+        _watch(run, [*alive], crowded)
+
+
+def _watch(run: Run, jobs: list[LearnerStatus | PlayerStatus], interval: float) -> None:
+    def beats(jobs: list[LearnerStatus | PlayerStatus]) -> Iterator[int | None]:
+        for job in jobs:
+            if isinstance(job, PlayerStatus):
+                beat = read_heartbeat(run, job.id)
+                yield beat.beat if beat and beat.state != "ended" and not beat.process.is_local() else None
+            else:
+                lease = read_lease(run)
+                yield lease.beat if lease and not lease.released and not lease.holder.is_local() else None
+
+    deadline = time.monotonic() + _MISSED_BEATS * interval
+    still = [(job, beat) for job, beat in zip(jobs, beats(jobs), strict=True) if beat is not None]
+    while still and time.monotonic() < deadline:
+        time.sleep(max(_LOOK_SECONDS, interval / 8))
+        later = beats([job for job, _ in still])
+        still = [(job, beat) for (job, beat), now in zip(still, later, strict=True) if now == beat]
+    for job, _ in still:
+        job.state, job.reason = "silent", "its heartbeat stands still"

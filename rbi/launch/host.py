@@ -1,0 +1,59 @@
+"""What a learner's job does beside learning: keeps an evaluator going, and watches the queue for players."""
+
+import contextlib
+import math
+import os
+import shutil
+import time
+
+from rbi.agents.settings import AgentSettings
+from rbi.launch.children import Child
+from rbi.launch.slurm import queue
+from rbi.launch.slurm.commands import SlurmError
+from rbi.machine.identity import slurm_job
+from rbi.machine.shutdown import Shutdown
+from rbi.store.lease import Lease
+from rbi.store.run import Run
+
+_EVALUATOR_EXIT_SECONDS = 5
+_QUEUE_SECONDS = 60  # Sites ask that squeue is called sparingly.
+
+
+class JobHost:
+    def __init__(self, run: Run, settings: AgentSettings, lease: Lease, shutdown: Shutdown) -> None:
+        self._run, self._settings, self._lease, self._shutdown = run, settings, lease, shutdown
+        self._evaluator: Child | None = None
+        self._on_slurm = bool(slurm_job()) or os.path.isdir(run.logs)
+        self._asked_at, self._players_queued = -math.inf, False
+        self._interval = min(_QUEUE_SECONDS, (settings.learner.give_up_seconds or math.inf) / 4)
+
+    def tend(self, evaluator_job_alive: bool) -> None:
+        if self._asked_at == -math.inf:
+            self.expects_players()  # Which releases the jobs that were waiting for this learner.
+        if self._shutdown.requested:
+            return
+        if evaluator_job_alive or not self._settings.eval.cpu_share:
+            self.close()
+        elif self._evaluator is None:
+            self._evaluator = Child("evaluator", ["eval", "--follow", "--", str(self._run.path)])
+        else:
+            latest = self._lease.progress.latest_evaluation
+            self._evaluator.keep_alive(latest.weights_version if latest else 0)
+
+    def expects_players(self) -> bool:
+        if time.monotonic() - self._asked_at >= self._interval:
+            jobs = queue.known_jobs(self._run) if self._on_slurm else []
+            with contextlib.suppress(SlurmError):  # It is tried again.
+                queue.release(job.id for job in jobs or [] if job.parked)
+            unanswered = jobs is None and bool(slurm_job()) and shutil.which("squeue") is not None
+            self._players_queued = unanswered or any(
+                job.role == "player" and (job.will_start or job.parked) for job in jobs or []
+            )
+            self._asked_at = time.monotonic()
+        return self._players_queued
+
+    def close(self) -> None:
+        if self._evaluator:
+            self._evaluator.ask_to_end()
+            self._evaluator.join(_EVALUATOR_EXIT_SECONDS)
+            self._evaluator = None

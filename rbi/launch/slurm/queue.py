@@ -1,0 +1,113 @@
+"""A run's jobs are those that work in its folder, and whose name or comment starts with rbi-<role>.
+
+So there is no list to go stale, a copy of a run owns no job, and jobs from plain sbatch scripts count too.
+"""
+
+import contextlib
+import logging
+import os
+import re
+import shutil
+import time
+from collections.abc import Iterable
+
+from pydantic import BaseModel
+
+from rbi.launch.slurm.commands import SlurmError, call
+from rbi.machine.identity import slurm_job
+from rbi.store.run import Run
+
+log = logging.getLogger(__name__)
+
+_SEPARATOR = "\x1f"
+_COLUMNS = ("%i", "%T", "%r", "%N", "%j", "%k", "%Z")
+_ROLE = re.compile(r"rbi-(learner|player|evaluator)")
+_PARKED = "requeued in held state"
+_STUCK = re.compile("held|NeverSatisfied", re.IGNORECASE)
+_EXIT_SECONDS = 30
+_LOOK_SECONDS = 1.0
+
+
+class Job(BaseModel):
+    id: str
+    role: str
+    state: str
+    reason: str
+    nodes: str
+
+    @property
+    def index(self) -> int | None:
+        """Within its array."""
+        task = self.id.partition("_")[2]
+        return int(task) if task.isdigit() else None
+
+    @property
+    def will_start(self) -> bool:
+        waiting = self.state in ("PENDING", "CONFIGURING", "REQUEUED", "SUSPENDED")
+        return waiting and not _STUCK.search(self.reason)
+
+    @property
+    def parked(self) -> bool:
+        """It held itself until its learner starts."""
+        return self.state == "PENDING" and _PARKED in self.reason.replace("_", " ")
+
+
+def jobs_of(run: Run) -> list[Job]:
+    users = ",".join(map(str, {os.getuid(), run.path.stat().st_uid}))
+    listing = call(
+        "squeue", "--noheader", "--all", "--array", f"--user={users}", f"--format={_SEPARATOR.join(_COLUMNS)}"
+    )
+    folder, jobs = os.path.realpath(run.path), []
+    for line in listing.split("\n"):
+        if len(cells := line.split(_SEPARATOR)) != len(_COLUMNS):
+            continue
+        job, state, reason, nodes, name, comment, working_folder = cells
+        role = _ROLE.match(comment) or _ROLE.match(name)
+        if role and os.path.realpath(working_folder) == folder:
+            jobs.append(
+                Job(id=job, role=role[1], state=state, reason="" if reason == "None" else reason, nodes=nodes)
+            )
+    return sorted(jobs, key=lambda job: (job.role != "learner", job.role, job.index or 0, job.id))
+
+
+def known_jobs(run: Run) -> list[Job] | None:
+    """None where there is no Slurm, or it does not answer."""
+    if shutil.which("squeue") is None:
+        return None
+    try:
+        return jobs_of(run)
+    except (SlurmError, OSError) as error:
+        if slurm_job() or run.logs.is_dir():  # Else this run has nothing to do with Slurm.
+            log.warning("Slurm's queue is unknown: %s", error)
+        return None
+
+
+def cancel(jobs: Iterable[str]) -> None:
+    if jobs := list(jobs):
+        call("scancel", "--quiet", *jobs)
+
+
+def release(jobs: Iterable[str]) -> None:
+    if jobs := list(jobs):
+        call("scontrol", "release", ",".join(jobs))
+
+
+def cancel_waiting(run: Run) -> int:
+    """Cancel the jobs of an ended run that cannot see that it has ended. Returns how many."""
+    waiting = [job.id for job in known_jobs(run) or [] if job.state != "RUNNING"]
+    cancel(waiting)
+    return len(waiting)
+
+
+def end_other_jobs(run: Run) -> None:
+    """Running jobs get a while to end by themselves, so that Slurm records them as completed."""
+    deadline = time.monotonic() + _EXIT_SECONDS
+    with contextlib.suppress(SlurmError, OSError):
+        while others := [job for job in known_jobs(run) or [] if job.id != slurm_job()]:
+            if run.stop_reason() is None:
+                return  # It has been reopened, and these are its new jobs.
+            late = time.monotonic() >= deadline
+            cancel(job.id for job in others if late or job.state not in ("RUNNING", "COMPLETING"))
+            if late:
+                return
+            time.sleep(_LOOK_SECONDS)

@@ -1,0 +1,160 @@
+"""`rbi submit`: queues whatever jobs a run lacks, all of them or none."""
+
+import contextlib
+import logging
+import os
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from rbi.agents.settings import AgentSettings
+from rbi.config.slurm import last_value
+from rbi.errors import RunError, UsageError
+from rbi.launch import prepare
+from rbi.launch.slurm import commands, queue
+from rbi.launch.slurm.scripts import Script, Scripts
+from rbi.machine.shutdown import Shutdown
+from rbi.store.lease import live_holder
+from rbi.store.progress import read_progress
+from rbi.store.run import Run
+
+log = logging.getLogger(__name__)
+
+_SETTLE_SECONDS = 90
+_LOOK_SECONDS = 1.0
+
+
+class Submission(NamedTuple):
+    queued: dict[str, Script]  # Under each job's id.
+    found: list[queue.Job]
+    settings_changed: bool
+    finished_by: str | None = None  # The stop that must be raised for the run to go on.
+
+
+def dry_run(path: Path, settings: AgentSettings) -> list[Script]:
+    """The scripts that `submit` would queue. Nothing is written."""
+    settings.check_ranks(settings.slurm.learner.ranks)
+    if not Run.exists(path):
+        prepare.check_new_run(path, settings)
+        return _missing(path, settings, [], has_learner=False)
+    run = prepare.open_to_resume(path, settings)
+    jobs = queue.known_jobs(run) or []
+    return _missing(path, settings, jobs, _has_learner(run, settings, jobs, Shutdown()))
+
+
+def submit(path: Path, settings: AgentSettings) -> Submission:
+    settings.check_ranks(settings.slurm.learner.ranks)
+    commands.require("sbatch")
+    _missing(path, settings, [], has_learner=False)  # A script that cannot be written is refused first.
+    is_new, had_folder = not Run.exists(path), path.exists()
+    run = prepare.create_run(path, settings) if is_new else prepare.open_to_resume(path, settings)
+    prepare.require_writable(run)
+    if reached := _reached_stop(run, settings):
+        return Submission({}, [], settings_changed=False, finished_by=reached)
+    shutdown = Shutdown.on_signals()
+    changed = prepare.stored_settings(run).model_dump(exclude={"slurm", "players"}) != settings.model_dump(
+        exclude={"slurm", "players"}
+    )
+    queued: dict[str, Script] = {}
+    try:
+        found = _settled_jobs(run, shutdown)
+        has_learner = _has_learner(run, settings, found, shutdown)
+        if has_learner and run.stop_reason() is not None:
+            raise UsageError(
+                f"{path} has been stopped, but its learner is still ending. Try again in a moment."
+            )
+        run.logs.mkdir(exist_ok=True)
+        learner = next((job.id for job in found if job.role == "learner"), None)
+        # All are held until all are accepted, so that a refusal leaves nothing that has begun.
+        for script in _missing(path, settings, found, has_learner):
+            job = _sbatch(script, after=learner)
+            queued[job], learner = script, job if script.role == "learner" else learner
+            if shutdown.requested:
+                raise RunError("Interrupted. Nothing is submitted.")
+        run.replace_settings(settings)
+        run.clear_stop()
+        queue.release(job for job, script in queued.items() if not {"--hold", "-H"} & {*script.options})
+    except BaseException:
+        queue.cancel(queued)
+        if is_new:
+            _remove_unused(path, had_folder)
+        raise
+    return Submission(queued, found, changed)
+
+
+def _missing(path: Path, settings: AgentSettings, jobs: list[queue.Job], has_learner: bool) -> list[Script]:
+    scripts = Scripts(path, settings)
+    players = [job for job in jobs if job.role == "player"]
+    taken = {job.index for job in players}
+    indices = [index for index in range(settings.players) if index not in taken]
+    indices = indices[: max(0, settings.players - len(players))]
+    wants_evaluator = settings.slurm.evaluator_job and all(job.role != "evaluator" for job in jobs)
+    return [
+        *([] if has_learner else [scripts.learner()]),
+        *([scripts.players(indices)] if indices else []),
+        *([scripts.evaluator()] if wants_evaluator else []),
+    ]
+
+
+def _has_learner(run: Run, settings: AgentSettings, jobs: list[queue.Job], shutdown: Shutdown) -> bool:
+    """It may run outside the queue, such as on a workstation with a GPU."""
+    return any(job.role == "learner" for job in jobs) or bool(
+        live_holder(run, settings.store.lease_seconds, shutdown)
+    )
+
+
+def _settled_jobs(run: Run, shutdown: Shutdown) -> list[queue.Job]:
+    """A job that is ending may leave the queue or be requeued, and only waiting tells which."""
+    stopped, deadline, told = run.stop_reason() is not None, time.monotonic() + _SETTLE_SECONDS, False
+    while True:
+        jobs = queue.jobs_of(run)
+        ending = [job.id for job in jobs if job.state == "COMPLETING" or (stopped and job.state == "RUNNING")]
+        if not ending:
+            return jobs
+        if shutdown.requested or time.monotonic() >= deadline:
+            raise UsageError(f"Job {ending[0]} of {run.path} is still ending. Try again when it has.")
+        if not told:
+            log.info("waiting for %d jobs that are ending", len(ending))
+            told = True
+        shutdown.sleep(_LOOK_SECONDS)
+
+
+def _sbatch(script: Script, after: str | None) -> str:
+    # The options are given again here, because SBATCH_* variables would override the script's.
+    options = list(script.options)
+    if after and script.role != "learner":
+        own = last_value(options, "--dependency", "-d")
+        # Slurm cannot mix "all of" with "any of", which is written with a question mark.
+        options.append(f"--dependency=after:{after}" + (f",{own}" if own and "?" not in own else ""))
+    try:
+        answer = commands.call("sbatch", *options, "--parsable", "--hold", script=script.text)
+    except commands.SlurmError as error:
+        raise commands.SlurmError(
+            f"Slurm refused the {script.role} job, so nothing is submitted:\n{error}"
+        ) from None
+    return answer.strip().splitlines()[-1].partition(";")[0]  # A site's wrapper may print a banner first.
+
+
+def _reached_stop(run: Run, settings: AgentSettings) -> str | None:
+    progress, stop = read_progress(run), settings.stop
+    latest = progress.latest_evaluation
+    reached = {
+        "env_steps": progress.env_steps,
+        "updates": progress.updates,
+        "minutes": progress.seconds / 60,
+        "score": latest and latest.mean,
+    }
+    for key, value in reached.items():
+        limit = getattr(stop, key)
+        if progress.state == "finished" and None not in (limit, value) and value >= limit:
+            return f"stop.{key}"
+    return None
+
+
+def _remove_unused(path: Path, keep_folder: bool) -> None:
+    """So that the corrected command is free to change any setting."""
+    with contextlib.suppress(OSError):
+        (path / "run.json").unlink()
+        for folder, _, _ in os.walk(path, topdown=False):
+            if not (keep_folder and Path(folder) == path):
+                os.rmdir(folder)  # It fails on any that holds a file.

@@ -1,0 +1,46 @@
+"""TensorBoard event files. Torch's own writer has a thread, which one failed write ends for good."""
+
+import contextlib
+import io
+import socket
+import time
+from collections.abc import Mapping
+
+import numpy as np
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
+from torch.utils.tensorboard.summary import image
+
+from rbi.store.run import Run
+
+
+class EventLog:
+    def __init__(self, run: Run, lease: int) -> None:
+        self._folder, self._lease = run.metrics, lease
+        self._name: str | None = None
+
+    def add_scalars(self, step: int, values: Mapping[str, float]) -> None:
+        self._append(
+            step, Summary(value=[Summary.Value(tag=tag, simple_value=x) for tag, x in values.items()])
+        )
+
+    def add_frame(self, step: int, frame: np.ndarray) -> None:
+        self._append(step, image("frame", frame, dataformats="HWC"))
+
+    def _append(self, step: int, summary: Summary) -> None:
+        now, records = time.time(), io.BytesIO()
+        if self._name is None:
+            RecordWriter(records).write(
+                Event(wall_time=now, file_version="brain.Event:2").SerializeToString()
+            )
+        RecordWriter(records).write(Event(wall_time=now, step=step, summary=summary).SerializeToString())
+        # A failed write may leave half a record, after which nothing could be read: then a new file begins.
+        name, self._name = (
+            self._name or f"events.out.tfevents.{now:.6f}.{socket.gethostname()}.{self._lease}",
+            None,
+        )
+        with contextlib.suppress(OSError):  # The JSON lines have warned of the disk.
+            with (self._folder / name).open("ab") as file:
+                file.write(records.getvalue())
+            self._name = name

@@ -1,0 +1,93 @@
+"""One process's part of the learner: the networks, and a replay to train them from. It writes no file."""
+
+import math
+import time
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from rbi.agents.interface import build_agent
+from rbi.agents.settings import AgentSettings
+from rbi.agents.state import choose_device, export_state, import_state
+from rbi.learner.intake import report_undecodable
+from rbi.machine import resources
+from rbi.replay.loader import Loader
+from rbi.replay.queue import build_replay
+from rbi.store.run import Run
+from rbi.store.tensor_file import Arrays
+
+LEARNER_STREAM = 0
+_TRAINER = "trainer."
+
+
+class Outcome(NamedTuple):
+    loss: float
+    """NaN if a priority was not finite."""
+    metrics: Mapping[str, float]
+    frame: np.ndarray | None
+    load_seconds: float
+
+
+class Rank:
+    def __init__(
+        self, run: Run, settings: AgentSettings, weights: Arrays | None, number: int, on_node: int
+    ) -> None:
+        """`settings` has this rank's own batch and replay sizes. `on_node` ranks share the memory."""
+        self._settings, self._number, self._png = settings, number, run.spaces.png
+        device = choose_device(settings.learner.device)
+        self.agent = build_agent(settings, run.spaces, device)
+        if weights:
+            import_state(self.agent.networks, weights)
+        self.trainer = self.agent.trainer()
+        memory = settings.learner.memory_share * resources.available_memory() / on_node
+        self.replay = build_replay(self.agent, int(memory))
+        self._rng = np.random.default_rng([settings.seed, LEARNER_STREAM])
+        self._set_sampler_state(self._rng.bit_generator.state)
+        self.loader = Loader(
+            self.replay,
+            settings.batch_size,
+            settings.learner.workers,
+            self._rng,
+            device,
+            partial(report_undecodable, run),
+        )
+
+    def update(self, updates: int, importance_exponent: float, diagnose: bool) -> Outcome | None:
+        """Learn from one batch. None if a loader had none to give."""
+        began = time.monotonic()
+        if (loaded := self.loader.next(importance_exponent)) is None:
+            return None
+        (draw, batch), load_seconds = loaded, time.monotonic() - began
+        update = self.trainer.update(batch, updates, diagnose)
+        loss, priorities = update.loss.item(), update.priorities.cpu().numpy()
+        if not np.isfinite(priorities).all():
+            loss = math.nan
+        elif self._settings.replay.update_priorities:
+            self.replay.update_priorities(draw.starts, priorities)
+        frame = batch.observations[-1, 0].cpu().numpy() if diagnose and self._png else None
+        return Outcome(loss, update.metrics, frame, load_seconds)
+
+    def export(self) -> tuple[Arrays, dict[str, Any]]:
+        """The trainer and the random states, as a checkpoint holds them."""
+        arrays = {_TRAINER + name: array for name, array in export_state(self.trainer).items()}
+        arrays["torch_rng"] = torch.get_rng_state().numpy()
+        if torch.cuda.is_initialized():
+            arrays["cuda_rng"] = torch.cuda.get_rng_state().numpy()
+        return arrays, dict(self._rng.bit_generator.state)
+
+    def restore(self, arrays: Arrays, sampler_state: dict[str, Any]) -> None:
+        state = {name.removeprefix(_TRAINER): a for name, a in arrays.items() if name.startswith(_TRAINER)}
+        import_state(self.trainer, state)
+        self._set_sampler_state(sampler_state)
+        torch.set_rng_state(torch.tensor(arrays["torch_rng"]))
+        if "cuda_rng" in arrays and torch.cuda.is_initialized():
+            torch.cuda.set_rng_state(torch.tensor(arrays["cuda_rng"]))
+
+    def _set_sampler_state(self, first_ranks: Mapping[str, Any]) -> None:
+        """Ranks share torch's stream, and so their noisy layers' noise. Each draws windows by its own."""
+        generator = np.random.PCG64()
+        generator.state = first_ranks  # type: ignore[assignment]
+        self._rng.bit_generator.state = generator.jumped(self._number).state

@@ -1,0 +1,141 @@
+"""All that a player reads from the run folder and writes to it. It needs no torch."""
+
+import contextlib
+import logging
+import math
+from collections.abc import Callable
+from typing import TypeVar
+
+from rbi.config.settings import Settings
+from rbi.machine import resources
+from rbi.machine.shutdown import Shutdown
+from rbi.player.allowance import Allowance
+from rbi.store import snapshots
+from rbi.store.counters import Counter
+from rbi.store.heartbeat import HeartbeatWriter
+from rbi.store.metrics import MetricsLog
+from rbi.store.patience import persist
+from rbi.store.progress import LeaseRecord, Progress, read_lease
+from rbi.store.pulse import Silence
+from rbi.store.run import Run
+from rbi.store.shard import Shard
+from rbi.store.trajectories import ShardWriter
+
+log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+
+NO_LEARNER = "gave up: no learner for player.give_up_seconds"
+
+
+class Abandonment:
+    """Ends a job whose learner does not come back."""
+
+    def __init__(self, settings: Settings, shutdown: Shutdown) -> None:
+        self._silence = Silence(settings.player.give_up_seconds or math.inf)
+        self._shutdown = shutdown
+
+    def note(self, record: LeaseRecord | None) -> None:
+        self._silence.note(record and (record.lease, record.beat))
+        if self._silence.too_long:
+            self._shutdown.request(NO_LEARNER)
+
+
+class Link:
+    def __init__(self, run: Run, settings: Settings, index: int, players: int, shutdown: Shutdown) -> None:
+        self._run, self._settings, self._shutdown = run, settings, shutdown
+        self._writer = persist(lambda: ShardWriter(run, run.trajectories), shutdown)
+        self.player = self._writer.player
+        self.progress = Progress()
+        self.published_steps = 0
+        self._heartbeat = HeartbeatWriter(run, self._writer, index, settings.store.lost_seconds)
+        self._allowance = Allowance(settings, self.player, players)
+        self._abandonment = Abandonment(settings, shutdown)
+        self._episodes = Counter(run.counters, "episode")
+        self._metrics = MetricsLog(run, f"player-{self.player}")
+        self._tried_version = self._version = 0
+
+    @property
+    def env_steps(self) -> int:
+        """The run's published steps, as far as this player knows."""
+        return self.progress.env_steps + self._allowance.unseen_steps(self.progress)
+
+    @property
+    def place(self) -> tuple[int, int] | None:
+        """(index, players) among the live players, once the learner has noticed this one."""
+        live = self.progress.live_players
+        return (live.index(self.player), len(live)) if self.player in live else None
+
+    def take_episode_number(self) -> int:
+        return self._persist(self._episodes.take)
+
+    def await_turn(self) -> bool:
+        """Pause while there is a reason to. Returns False once it is time to end."""
+        told = None
+        while not self._shutdown.requested:
+            self.look()
+            if self._shutdown.requested:
+                break
+            short_of_memory = self._memory_shortage()
+            if short_of_memory and not told:
+                log.warning("paused: %s", short_of_memory)
+            told = short_of_memory
+            reason = short_of_memory or self._allowance.reason_to_wait(self.progress)
+            self._heartbeat.update(state="paused" if reason else "playing", reason=reason or "")
+            if reason is None:
+                return True
+            self._shutdown.sleep(self._settings.store.polling_interval(len(self.progress.live_players)))
+        return False
+
+    def look(self) -> None:
+        record = self._persist(lambda: read_lease(self._run))
+        self.progress = record.progress if record else Progress()
+        self._persist(self._check_stop)
+        self._heartbeat.slow_down_for(len(self.progress.live_players))
+        if not self._heartbeat.failing:  # On a full disk, a live learner is silent too.
+            self._abandonment.note(record)
+
+    def newer_weights(self) -> snapshots.Snapshot | None:
+        wanted = self.progress.weights_version
+        if wanted <= self._tried_version:
+            return None
+        self._tried_version = wanted
+        snapshot = self._persist(lambda: snapshots.first_readable(self._run, [wanted], self._shutdown))
+        if snapshot is None or snapshot.version <= self._version:
+            return None
+        self._version = snapshot.version
+        self._heartbeat.update(weights_version=snapshot.version)
+        return snapshot
+
+    def publish(self, shard: Shard) -> None:
+        self._persist(lambda: self._writer.publish(shard))
+        self.published_steps += shard.meta.steps
+        self._allowance.note_published(shard.meta.number, shard.meta.steps)
+        self._heartbeat.update(steps=self.published_steps, shards=self._writer.published)
+        self._metrics.append(
+            {"length": piece.first_step + piece.steps}
+            | piece.model_dump(include={"episode", "score", "epsilon", "weights_version"})
+            for piece in shard.meta.pieces
+            if piece.finished
+        )
+
+    def close(self, reason: str) -> None:
+        self._heartbeat.close(reason)
+
+    def _memory_shortage(self) -> str | None:
+        least = self._settings.player.min_free_memory_mb
+        if least and (free := resources.available_memory() >> 20) < least:
+            return f"{free} MB of memory is free, which is below player.min_free_memory_mb ({least})"
+        return None
+
+    def _check_stop(self) -> None:
+        if (reason := self._run.stop_reason()) is not None:
+            self._shutdown.request(reason)
+
+    def _persist(self, act: Callable[[], Result]) -> Result:
+        def on_pause(reason: str) -> None:
+            self._heartbeat.update(state="paused", reason=reason)
+            with contextlib.suppress(OSError):
+                self._check_stop()
+
+        return persist(act, self._shutdown, on_pause)

@@ -1,0 +1,68 @@
+"""Run by torchrun: trains each run given with two ranks, and saves what each rank saw of one update."""
+
+import contextlib
+import copy
+import sys
+from pathlib import Path
+
+import torch
+
+from rbi.agents.state import export_state
+from rbi.launch.prepare import stored_settings
+from rbi.learner.loop import Learner
+from rbi.learner.team import Ranks
+from rbi.machine.resources import RankPlace
+from rbi.machine.shutdown import Shutdown
+from rbi.store.lease import Lease
+from rbi.store.run import Run
+from tests.support.learning import learn_until
+
+
+def gradients(trainer):
+    return {name: parameter.grad.clone() for name, parameter in trainer.networks.named_parameters()}
+
+
+def watch_next_update(rank):
+    seen, load = {}, rank.loader.next
+    seen.update(state=copy.deepcopy(export_state(rank.trainer)), rng=torch.get_rng_state())
+
+    def watched(exponent):
+        if loaded := load(exponent):
+            seen.update(
+                probabilities=loaded[0].probabilities, batch=copy.deepcopy(loaded[1]), exponent=exponent
+            )
+            rank.loader.next = load
+        return loaded
+
+    rank.loader.next, rank.seen = watched, seen
+
+
+def note_gradients(rank):
+    rank.seen["gradients"] = gradients(rank.trainer)
+
+
+def findings(rank):
+    return rank.seen | {"final": export_state(rank.trainer), "sampling_weights": rank.replay.export_weights()}
+
+
+def main(watched_update, *paths):
+    torch.set_num_threads(1)
+    place, runs = RankPlace.current(), [Run.open(Path(path)) for path in paths]
+    with contextlib.closing(Ranks(place, stored_settings(runs[0]), Shutdown())) as team:
+        if place.rank:
+            team.follow()
+            return
+        for run in runs:
+            with Lease(run, 60, Shutdown()) as lease:
+                learner = Learner(run, stored_settings(run), lease, Shutdown(), team=team)
+                learn_until(learner, int(watched_update))
+                team.each(watch_next_update)
+                learn_until(learner, int(watched_update) + 1)
+                team.each(note_gradients)
+                learn_until(learner, int(watched_update) + 3)
+                learner.training.save()
+                torch.save(team.each(findings), run.path.parent / "ranks.pt")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
