@@ -24,12 +24,12 @@ class JobHost:
         self._run, self._settings, self._lease, self._shutdown = run, settings, lease, shutdown
         self._evaluator: Child | None = None
         self._on_slurm = bool(slurm_job()) or os.path.isdir(run.logs)
-        self._asked_at, self._players_queued = -math.inf, False
+        self._asked_at, self._queue_looks, self._players_queued = -math.inf, 0, False
         self._interval = min(_QUEUE_SECONDS, (settings.learner.give_up_seconds or math.inf) / 4)
 
     def tend(self, evaluator_job_alive: bool) -> None:
-        if self._asked_at == -math.inf:
-            self.expects_players()  # Which releases the jobs that were waiting for this learner.
+        if self._queue_looks < 2:  # The second is for a job that held itself just as this one started.
+            self._look_at_queue()
         if self._shutdown.requested:
             return
         if evaluator_job_alive or not self._settings.eval.cpu_share:
@@ -41,6 +41,17 @@ class JobHost:
             self._evaluator.keep_alive(latest.weights_version if latest else 0)
 
     def expects_players(self) -> bool:
+        self._look_at_queue()
+        return self._players_queued
+
+    def close(self) -> None:
+        if self._evaluator:
+            self._evaluator.ask_to_end()
+            self._evaluator.join(_EVALUATOR_EXIT_SECONDS)
+            self._evaluator = None
+
+    def _look_at_queue(self) -> None:
+        """Release the jobs that were waiting for this learner."""
         if time.monotonic() - self._asked_at >= self._interval:
             jobs = queue.known_jobs(self._run) if self._on_slurm else []
             with contextlib.suppress(SlurmError):  # It is tried again.
@@ -49,11 +60,4 @@ class JobHost:
             self._players_queued = unanswered or any(
                 job.role == "player" and (job.will_start or job.parked) for job in jobs or []
             )
-            self._asked_at = time.monotonic()
-        return self._players_queued
-
-    def close(self) -> None:
-        if self._evaluator:
-            self._evaluator.ask_to_end()
-            self._evaluator.join(_EVALUATOR_EXIT_SECONDS)
-            self._evaluator = None
+            self._asked_at, self._queue_looks = time.monotonic(), self._queue_looks + 1

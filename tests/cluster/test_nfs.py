@@ -16,7 +16,14 @@ MOUNTS = {"3": ["--vers", "3"], "4.2": ["--vers", "4.2"], "3, nolock": ["--vers"
 
 def in_lab(mount, module):
     # The suite's own conftest and plugins stay out: they are slow to import there.
-    options = ["-q", "-rP", "-c/dev/null", f"--confcutdir={HERE / 'on_nfs'}", "-pno:cacheprovider"]
+    options = [
+        "-q",
+        "-rP",
+        "--tb=short",
+        "-c/dev/null",
+        f"--confcutdir={HERE / 'on_nfs'}",
+        "-pno:cacheprovider",
+    ]
     command = [sys.executable, "-m", "pytest", *options, HERE / "on_nfs" / module]
     settings = environment(MOUNT=mount, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
     lab = [HERE / "lab/nfs-lab", "run", *MOUNTS[mount], "--mem", "3000"]

@@ -1,3 +1,4 @@
+from rbi.machine import resources
 from rbi.machine.resources import cgroup_headroom
 
 
@@ -20,3 +21,10 @@ def test_a_version_1_cgroup_limit_counts(tmp_path):
     limits = {"memory.limit_in_bytes": "1000", "memory.usage_in_bytes": "700", "memory.stat": stat}
     write(tmp_path / "memory/job", limits)
     assert cgroup_headroom(tmp_path / "self", tmp_path) == [350]
+
+
+def test_a_job_keeps_to_what_it_asked_slurm_for_even_if_nothing_binds_it(monkeypatch):
+    for name, value in {"CPUS_PER_TASK": 1, "CPUS_ON_NODE": 2, "MEM_PER_CPU": 2000}.items():
+        monkeypatch.setenv(f"SLURM_{name}", str(value))
+    assert resources.usable_cores() == 1
+    assert resources.available_memory() < 4000 << 20

@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 
+from rbi.errors import UsageError
 from rbi.launch.slurm import queue
 from rbi.launch.slurm.commands import SlurmError, call
 from rbi.machine.identity import slurm_job
@@ -33,10 +34,11 @@ def requeue_if_warned(run: Run, shutdown: Shutdown) -> None:
 
 def park_if_learner_is_queued(run: Run, shutdown: Shutdown) -> None:
     """Give the allocation back, and wait in the queue. The learner releases such jobs when it starts."""
-    jobs = (slurm_job() and queue.known_jobs(run)) or []
-    can_be_found = any(job.id == slurm_job() for job in jobs)
-    if can_be_found and any(job.role == "learner" and job.will_start for job in jobs):
-        _requeue(run, shutdown, "requeuehold", "the learner is still queued")
+    with contextlib.suppress(UsageError, OSError):
+        jobs = queue.settled_jobs(run, shutdown, role="learner") if slurm_job() else []
+        can_be_found = any(job.id == slurm_job() for job in jobs)
+        if can_be_found and any(job.role == "learner" for job in jobs):
+            _requeue(run, shutdown, "requeuehold", "it waits for the learner's job")
 
 
 def _requeue(run: Run, shutdown: Shutdown, command: str, reason: str) -> None:

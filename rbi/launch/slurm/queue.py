@@ -13,8 +13,10 @@ from collections.abc import Iterable
 
 from pydantic import BaseModel
 
+from rbi.errors import UsageError
 from rbi.launch.slurm.commands import SlurmError, call
 from rbi.machine.identity import slurm_job
+from rbi.machine.shutdown import Shutdown
 from rbi.store.run import Run
 
 log = logging.getLogger(__name__)
@@ -25,6 +27,7 @@ _ROLE = re.compile(r"rbi-(learner|player|evaluator)")
 _PARKED = "requeued in held state"
 _STUCK = re.compile("held|NeverSatisfied", re.IGNORECASE)
 _EXIT_SECONDS = 30
+_SETTLE_SECONDS = 90
 _LOOK_SECONDS = 1.0
 
 
@@ -80,6 +83,23 @@ def known_jobs(run: Run) -> list[Job] | None:
         if slurm_job() or run.logs.is_dir():  # Else this run has nothing to do with Slurm.
             log.warning("Slurm's queue is unknown: %s", error)
         return None
+
+
+def settled_jobs(run: Run, shutdown: Shutdown, role: str | None = None) -> list[Job]:
+    """A job that is ending may leave the queue or be requeued, and only waiting tells which."""
+    ending_states = ("COMPLETING",) if run.stop_reason() is None else ("COMPLETING", "RUNNING")
+    deadline, reasons, told = time.monotonic() + _SETTLE_SECONDS, len(shutdown.reasons), False
+    while True:
+        jobs = jobs_of(run)
+        ending = [job.id for job in jobs if job.state in ending_states and role in (None, job.role)]
+        if not ending:
+            return jobs
+        if len(shutdown.reasons) > reasons or time.monotonic() >= deadline:
+            raise UsageError(f"Job {ending[0]} of {run.path} is still ending. Try again when it has.")
+        if not told:
+            log.info("waiting for job %s to end", ending[0])
+            told = True
+        time.sleep(_LOOK_SECONDS)
 
 
 def cancel(jobs: Iterable[str]) -> None:

@@ -1,9 +1,7 @@
 """`rbi submit`: queues whatever jobs a run lacks, all of them or none."""
 
 import contextlib
-import logging
 import os
-import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,11 +15,6 @@ from rbi.machine.shutdown import Shutdown
 from rbi.store.lease import live_holder
 from rbi.store.progress import read_progress
 from rbi.store.run import Run
-
-log = logging.getLogger(__name__)
-
-_SETTLE_SECONDS = 90
-_LOOK_SECONDS = 1.0
 
 
 class Submission(NamedTuple):
@@ -57,7 +50,7 @@ def submit(path: Path, settings: AgentSettings) -> Submission:
     )
     queued: dict[str, Script] = {}
     try:
-        found = _settled_jobs(run, shutdown)
+        found = queue.settled_jobs(run, shutdown)
         has_learner = _has_learner(run, settings, found, shutdown)
         if has_learner and run.stop_reason() is not None:
             raise UsageError(
@@ -101,22 +94,6 @@ def _has_learner(run: Run, settings: AgentSettings, jobs: list[queue.Job], shutd
     return any(job.role == "learner" for job in jobs) or bool(
         live_holder(run, settings.store.lease_seconds, shutdown)
     )
-
-
-def _settled_jobs(run: Run, shutdown: Shutdown) -> list[queue.Job]:
-    """A job that is ending may leave the queue or be requeued, and only waiting tells which."""
-    stopped, deadline, told = run.stop_reason() is not None, time.monotonic() + _SETTLE_SECONDS, False
-    while True:
-        jobs = queue.jobs_of(run)
-        ending = [job.id for job in jobs if job.state == "COMPLETING" or (stopped and job.state == "RUNNING")]
-        if not ending:
-            return jobs
-        if shutdown.requested or time.monotonic() >= deadline:
-            raise UsageError(f"Job {ending[0]} of {run.path} is still ending. Try again when it has.")
-        if not told:
-            log.info("waiting for %d jobs that are ending", len(ending))
-            told = True
-        shutdown.sleep(_LOOK_SECONDS)
 
 
 def _sbatch(script: Script, after: str | None) -> str:

@@ -104,6 +104,7 @@ def test_new_players_shards_and_weights_are_seen_within_five_seconds(runs):
             delays.append(seconds_until(lambda: list(discovery.poll())))
 
             link.look()
+            link.newer_weights()
             assert not snapshots.snapshot_path(a, version).exists()  # Now A has "not found" cached.
             snapshots.write_snapshot(b, snapshots.Snapshot(version, 1, 0, 0, {"w": np.full(3, version)}))
             lease.amend(weights_version=version)
@@ -154,6 +155,7 @@ def test_a_file_that_is_replaced_as_it_is_read_comes_back_whole_and_new(runs, mo
         result = fstat(descriptor)
         if not stale:
             files.publish(a.path / "status", b"new" * 100_000)
+            time.sleep(5)  # The server keeps the old file open for a moment.
             try:
                 stale.append(os.pread(descriptor, 3, 200_000) and None)
             except OSError as error:
@@ -189,7 +191,7 @@ def test_doctor_says_whether_locks_exclude_the_other_client():
         "rbi",
         "doctor",
         os.environ["NFS_SHARED"],
-        "--peer=on-b",
+        "--peer=nsenter --target 1 --mount --wdns=/ on-b",
         "--json",
     ]
     report = json.loads(subprocess.check_output(command))
