@@ -8,6 +8,8 @@
 #SBATCH --requeue
 #SBATCH --open-mode=append
 set -e
+job=$SLURM_JOB_ID
+trap 'scontrol requeue "$job"; exit' USR1  # If the time is up before the set-up is done.
 # Set-up goes here, such as `module load` or activating the environment that has rbi.
 
 # exec, or bash would die of Slurm's signals before Python has saved.

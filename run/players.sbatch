@@ -8,10 +8,20 @@
 #SBATCH --requeue
 #SBATCH --open-mode=append
 set -e
+job=${SLURM_ARRAY_JOB_ID:+${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID}
+job=${job:-$SLURM_JOB_ID}
+trap 'scontrol requeue "$job"; exit' USR1  # If the time is up before the set-up is done.
 # Set-up goes here, such as `module load` or activating the environment that has rbi.
 
-# exec, or bash would die of Slurm's signals before Python has saved.
-if ((${SLURM_NTASKS:-1} > 1)); then  # With --ntasks, one job holds many players.
-    exec srun rbi play -- "${1:-.}"
+if ((${SLURM_NTASKS:-1} == 1)); then
+    # exec, or bash would die of Slurm's signals before Python has saved.
+    exec rbi play -- "${1:-.}"
 fi
-exec rbi play -- "${1:-.}"
+
+# With --ntasks, one job holds many players. srun answers SIGTERM by killing them, so signals go past it.
+trap 'scancel --signal=TERM "$job" &' TERM
+trap 'scancel --signal=USR1 "$job" &' USR1
+setsid srun --export=ALL rbi play -- "${1:-.}" &
+srun=$!
+while kill -0 "$srun" 2>/dev/null; do wait "$srun" || true; done
+wait "$srun"

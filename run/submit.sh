@@ -8,6 +8,11 @@ if (($# < 2)) || [[ ! -f $1/run.json || ! $2 =~ ^[1-9][0-9]*$ ]]; then
 fi
 scripts=$(dirname "$0") run=$(realpath -- "$1") players=$2
 shift 2
+queued=$(squeue --noheader --me --name=rbi-learner,rbi-player,rbi-evaluator --format=%Z)
+if grep -qxF -- "$run" <<<"$queued"; then
+    echo "Error: $run has jobs in the queue. sbatch adds one more, and \`rbi submit\` those that it lacks." >&2
+    exit 2
+fi
 mkdir -p "$run/logs"
 logs=${run//%/%%}/logs
 options=(--parsable --hold --chdir="$run" "$@")
@@ -24,6 +29,7 @@ submit --output="$logs/learner-%j.log" "$scripts/learner.sbatch"
 after=--dependency=after:${jobs[0]}
 submit --output="$logs/player-%A_%a.log" "$after" --array="0-$((players - 1))" "$scripts/players.sbatch"
 submit --output="$logs/evaluator-%j.log" "$after" "$scripts/evaluator.sbatch"
+rm -f "$run/control/stop.json"
 (IFS=,; scontrol release "${jobs[*]}")
 trap - EXIT
 echo "Submitted jobs ${jobs[*]}"

@@ -78,7 +78,7 @@ def _build(
         while writer.published < each:
             writer.publish(next(source))
     linked = [ShardId(player, number) for number in range(old) for player in range(_PLAYERS)]
-    delete_shards(run, linked[-_PLAYERS:], {})  # So that the first learner starts after them.
+    delete_shards(run, linked[-_PLAYERS:], lease=0)  # So that the first learner starts after them.
 
     with Lease(run, settings.store.lease_seconds, Shutdown()) as lease:
         learner = Learner(run, settings, lease, Shutdown())
@@ -91,7 +91,7 @@ def _build(
             learner.step()
         learner.training.save()
         learner.close()
-    (run.control / "deleted.json").unlink()
+    (run.control / "deleted/0.json").unlink()
     return run, settings
 
 

@@ -59,6 +59,12 @@ def submit(
         )
         if done.settings_changed:
             print("Those that are running take up the new settings when they are next started.")
+    for stuck in (job for job in done.found if job.stuck and not job.parked):
+        print(
+            output.plain(
+                f"Job {stuck.id} will not start ({stuck.reason}). Release it, or cancel it and submit again."
+            )
+        )
     for job, script in done.queued.items():
         print(f"Submitted job {job}: {script.title}.")
     if not done.queued:

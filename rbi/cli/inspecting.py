@@ -16,7 +16,9 @@ _WATCH_SECONDS = 2
 
 def status(
     run: RunArgument,
-    watch: Annotated[bool, typer.Option("--watch", help="Keep showing it, until the run has ended.")] = False,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Keep showing it, until every job has ended.")
+    ] = False,
     all_players: Annotated[bool, typer.Option("--all", help="List every player, not the first 16.")] = False,
     json: Json = False,
 ) -> None:

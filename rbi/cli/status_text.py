@@ -24,6 +24,8 @@ def status_lines(now: Survey, all_players: bool) -> list[str]:
     lines.append(_learner(now))
     if now.stop_reason is not None and now.stop_reason != now.learner.reason:
         lines.append(f"the run has ended: {now.stop_reason}")
+    if now.is_over and now.stop_reason is None:
+        lines.append("no job is running or queued: `rbi submit` or `rbi train` goes on with the run")
     if "score" in now.metrics:
         lines.append(f"recent training score: {now.metrics['score']:.5g}")
     for name, evaluation in (("latest", now.latest_evaluation), ("best", now.best_evaluation)):

@@ -13,7 +13,14 @@ _RESERVED = {
     ("--chdir", "-D"): "rbi finds a run's jobs by their working folder",
     ("--array", "-a"): "--players sizes the array",
     ("--clusters", "--cluster", "-M"): "set SLURM_CLUSTERS instead, so that squeue and scancel see it too",
-    ("--wrap", "--wait", "-W", "--test-only"): "rbi submits scripts of its own, and --dry-run prints them",
+    (
+        "--wrap",
+        "--wait",
+        "-W",
+        "--test-only",
+        "--quiet",
+        "-Q",
+    ): "rbi submits scripts of its own, and --dry-run prints them",
 }
 
 
@@ -50,7 +57,9 @@ class _Shared(Section):
         if isinstance(value, dict):
             flags = {f"--{str(key).lstrip('-').replace('_', '-')}": given for key, given in value.items()}
             return [
-                flag if given is True else f"{flag}={given}"
+                flag
+                if given is True
+                else f"{flag}={','.join(map(str, given)) if isinstance(given, list) else given}"
                 for flag, given in flags.items()
                 if given is not False and given is not None
             ]

@@ -24,7 +24,12 @@ class Peer:
         try:
             command = [*shlex.split(prefix or ""), sys.executable, "-P", "-m", __name__]
             self._process = subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, errors="replace"
+                command,
+                env={**os.environ, "SLURM_PROCID": "0"},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                text=True,
+                errors="replace",
             )
         except (OSError, ValueError) as error:
             raise UsageError(f"--peer '{prefix}' cannot be started: {error}") from None
@@ -90,5 +95,5 @@ def _serve() -> None:
         print(json.dumps(reply), flush=True)
 
 
-if __name__ == "__main__":
+if __name__ == "__main__" and os.environ.get("SLURM_PROCID", "0") == "0":  # srun may start several.
     _serve()

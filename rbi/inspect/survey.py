@@ -28,9 +28,13 @@ class Survey(Status):
     slurm_jobs: list[Job]
 
     @property
+    def idle(self) -> bool:
+        return not (self.learner.alive or self.slurm_jobs or any(player.alive for player in self.players))
+
+    @property
     def is_over(self) -> bool:
-        busy = self.learner.alive or self.slurm_jobs or any(player.alive for player in self.players)
-        return self.stop_reason is not None and not busy
+        """It has ended, or all its jobs have left."""
+        return self.idle and (self.stop_reason is not None or self.learner.host is not None)
 
 
 class Surveyor:

@@ -117,11 +117,11 @@ class _Check:
 
     def _status_files(self) -> Iterator[tuple[Path, type[BaseModel]]]:
         run = self._run
-        yield run.control / "deleted.json", Deleted
         yield run.control / "evaluator.json", EvaluatorBeat
         kinds: dict[Path, type[BaseModel]] = {
             run.players: Heartbeat,
             run.control / "learner": LeaseRecord,
+            run.control / "deleted": Deleted,
             run.evaluation / "results": Evaluation,
         }
         for folder, kind in kinds.items():

@@ -24,12 +24,11 @@ class JobHost:
         self._run, self._settings, self._lease, self._shutdown = run, settings, lease, shutdown
         self._evaluator: Child | None = None
         self._on_slurm = bool(slurm_job()) or os.path.isdir(run.logs)
-        self._asked_at, self._queue_looks, self._players_queued = -math.inf, 0, False
+        self._asked_at, self._players_queued = -math.inf, False
         self._interval = min(_QUEUE_SECONDS, (settings.learner.give_up_seconds or math.inf) / 4)
 
     def tend(self, evaluator_job_alive: bool) -> None:
-        if self._queue_looks < 2:  # The second is for a job that held itself just as this one started.
-            self._look_at_queue()
+        self._look_at_queue()
         if self._shutdown.requested:
             return
         if evaluator_job_alive or not self._settings.eval.cpu_share:
@@ -41,7 +40,6 @@ class JobHost:
             self._evaluator.keep_alive(latest.weights_version if latest else 0)
 
     def expects_players(self) -> bool:
-        self._look_at_queue()
         return self._players_queued
 
     def close(self) -> None:
@@ -60,4 +58,4 @@ class JobHost:
             self._players_queued = unanswered or any(
                 job.role == "player" and (job.will_start or job.parked) for job in jobs or []
             )
-            self._asked_at, self._queue_looks = time.monotonic(), self._queue_looks + 1
+            self._asked_at = time.monotonic()

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -36,23 +36,24 @@ def learn(path: Path, overrides: Sequence[str], threads: int | None) -> None:
     prepare.check_devices(settings.learner.device)
     threads = settings.learner.threads or threads or rank_cores(place)
     if place.ranks == 1:
-        _lead(run, settings, threads, shutdown, team=None)
-    else:
-        prepare_for_compute(threads)
-        from rbi.learner.team import Ranks
+        with _then_requeueing(run, shutdown):
+            _lead(run, settings, threads, shutdown, team=None)
+        return
+    prepare_for_compute(threads)
+    from rbi.learner.team import Ranks
 
-        with contextlib.closing(Ranks(place, settings, shutdown)) as team:
-            if place.rank:
-                team.follow()
-                return
-            _lead(run, settings, threads, shutdown, team)
-    _leave(run, shutdown)
+    with contextlib.closing(Ranks(place, settings, shutdown)) as team:
+        if place.rank:
+            team.follow()
+        else:
+            with _then_requeueing(run, shutdown):
+                _lead(run, settings, threads, shutdown, team)
 
 
 def _lead(run: Run, settings: AgentSettings, threads: int, shutdown: Shutdown, team: "Team | None") -> None:
     if settings.eval.cpu_share:
         prepare.check_environment(run, settings)
-    lease = prepare.take_over(run, settings, shutdown, reopen=not is_supervised() and inside.may_reopen())
+    lease = prepare.take_over(run, settings, shutdown, reopen=inside.may_reopen())
     try:
         with lease, contextlib.closing(JobHost(run, settings, lease, shutdown)) as host:
             host.tend(evaluator_job_alive=False)
@@ -88,14 +89,16 @@ def play(path: Path, index: int | None, players: int | None, threads: int | None
     prepare_for_compute(threads)
     from rbi.player.loop import Player
 
-    player = Player(run, settings, index, players, threads, shutdown)
-    link = player.link
-    if not is_supervised():
-        log.info("player %d has started, as index %d of %d", link.player, index, players)
-    reason = player.run()
-    if not is_supervised():
-        log.info("player %d has ended after %s steps: %s", link.player, f"{link.published_steps:,}", reason)
-    _leave(run, shutdown)
+    with _then_requeueing(run, shutdown):
+        player = Player(run, settings, index, players, threads, shutdown)
+        link = player.link
+        if not is_supervised():
+            log.info("player %d has started, as index %d of %d", link.player, index, players)
+        reason = player.run()
+        if not is_supervised():
+            log.info(
+                "player %d has ended after %s steps: %s", link.player, f"{link.published_steps:,}", reason
+            )
 
 
 def _await_reopening(run: Run, settings: StoreSettings, shutdown: Shutdown) -> bool:
@@ -118,20 +121,20 @@ def follow_with_evaluations(path: Path) -> None:
     run, settings = _open(path, shutdown)
     persist(lambda: prepare.require_writable(run), shutdown)
     if not is_supervised():
-        prepare.check_devices(settings.player.device)
         prepare.check_environment(run, settings)
     prepare_for_compute(1 if is_supervised() else usable_cores())
     from rbi.player.evaluation import Evaluator
 
-    evaluator = Evaluator(run, settings, settings.eval.episodes, settings.eval.store, shutdown)
+    evaluator = Evaluator(
+        run, prepare.with_any_device(settings), settings.eval.episodes, settings.eval.store, shutdown
+    )
     if is_supervised():
         evaluator.follow()
         return
     log.info("evaluating each snapshot that the learner asks for")
-    with EvaluatorPulse(run, settings.store.lost_seconds):
+    with _then_requeueing(run, shutdown), EvaluatorPulse(run, settings.store.lost_seconds):
         evaluator.follow()
-    log.info("the evaluator has ended: %s", shutdown.reason)
-    _leave(run, shutdown)
+        log.info("the evaluator has ended: %s", shutdown.reason)
 
 
 def _open(path: Path, shutdown: Shutdown, overrides: Sequence[str] = ()) -> tuple[Run, AgentSettings]:
@@ -146,10 +149,18 @@ def _open(path: Path, shutdown: Shutdown, overrides: Sequence[str] = ()) -> tupl
     return run, settings
 
 
-def _leave(run: Run, shutdown: Shutdown) -> None:
-    if is_supervised():
-        return
-    if shutdown.reason == NO_LEARNER:
-        inside.park_if_learner_is_queued(run, shutdown)
-    else:
-        inside.requeue_if_warned(run, shutdown)
+@contextlib.contextmanager
+def _then_requeueing(run: Run, shutdown: Shutdown) -> Iterator[None]:
+    """Also after a save that failed, since what was published before is still good."""
+    replaced = False
+    try:
+        yield
+    except (LeaseLostError, UsageError):
+        replaced = True
+        raise
+    finally:
+        if not (replaced or is_supervised()):
+            if shutdown.reason == NO_LEARNER:
+                inside.park_if_learner_is_queued(run, shutdown)
+            else:
+                inside.requeue_if_warned(run, shutdown)

@@ -11,6 +11,7 @@ from rbi.config.sources import Tree, merge, read_config, read_overrides
 from rbi.config.spaces import Spaces
 from rbi.envs.make import canonical_id, probe_spaces
 from rbi.errors import UsageError
+from rbi.launch.children import is_supervised
 from rbi.machine.shutdown import Shutdown
 from rbi.store.lease import Lease
 from rbi.store.patience import persist
@@ -56,17 +57,18 @@ def check_environment(run: Run, settings: AgentSettings) -> None:
 
 
 def take_over(run: Run, settings: AgentSettings, shutdown: Shutdown, *, reopen: bool) -> Lease:
-    """Take the learner's lease. With `reopen`, also store the settings and clear an old stop request."""
+    """Take the learner's lease. Unless a parent has, store the settings. With `reopen`, clear an old stop."""
     persist(lambda: require_writable(run), shutdown)
     lease = Lease(run, settings.store.lease_seconds, shutdown)
 
-    def reopen_run() -> None:
+    def settle_in() -> None:
         lease.check()
         run.replace_settings(settings)
-        run.clear_stop()
+        if reopen:
+            run.clear_stop()
 
-    if reopen:
-        persist(reopen_run, shutdown)
+    if not is_supervised():
+        persist(settle_in, shutdown)
     return lease
 
 
@@ -75,6 +77,13 @@ def require_writable(run: Run) -> None:
     if not os.access(run.path, os.W_OK):
         raise UsageError(f"{run.path} is read-only.")
     run.make_folders()
+
+
+def with_any_device(settings: AgentSettings) -> AgentSettings:
+    """For a process that acts as players do, but may have other devices than theirs."""
+    if not settings.player.device.startswith("cuda"):
+        return settings
+    return settings.model_copy(update={"player": settings.player.model_copy(update={"device": "auto"})})
 
 
 def check_devices(*devices: str) -> None:

@@ -24,7 +24,7 @@ def evaluate(
     on_progress: Callable[[int, int], None],
 ) -> Evaluation:
     run = Run.open(path)
-    settings = prepare.stored_settings(run)
+    settings = prepare.with_any_device(prepare.stored_settings(run))
     snapshot = choose_snapshot(run, weights)
     prepare.check_environment(run, settings)
     if store:
@@ -32,10 +32,6 @@ def evaluate(
     prepare_for_compute(1)
     from rbi.player.evaluation import Evaluator
 
-    if settings.player.device.startswith("cuda"):  # The run may have come from a machine with other devices.
-        settings = settings.model_copy(
-            update={"player": settings.player.model_copy(update={"device": "auto"})}
-        )
     evaluator = Evaluator(run, settings, episodes or settings.eval.episodes, store, Shutdown.on_signals())
     evaluation = evaluator.evaluate(snapshot, np.random.default_rng(seed), on_progress)
     if evaluation is None:

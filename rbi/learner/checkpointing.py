@@ -1,8 +1,10 @@
 """Saves and restores all that a learner knows. The replay's rows stay in the shards."""
 
+import contextlib
 import logging
 import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +17,10 @@ from rbi.learner.intake import Intake
 from rbi.learner.ledger import Entry, Ledger
 from rbi.machine.shutdown import Shutdown
 from rbi.replay.view import ReplayView
-from rbi.store.checkpoints import checkpoint_path, valid_checkpoints
+from rbi.store import files
+from rbi.store.checkpoints import checkpoint_path, stored_checkpoints, valid_checkpoints
 from rbi.store.lease import Lease
+from rbi.store.patience import UNREADABLE_SECONDS, persist
 from rbi.store.run import Run
 from rbi.store.tensor_file import Arrays, read_tensors, write_tensors
 from rbi.store.trajectories import ShardId
@@ -78,19 +82,26 @@ class Checkpoints:
     def due(self) -> bool:
         return time.monotonic() - self._last_time >= self._settings.learner.checkpoint_seconds
 
-    def newest(self) -> Checkpoint | None:
-        """A fault that may pass is an OSError, and no reason to fall back."""
+    def newest(self, shutdown: Shutdown) -> Checkpoint | None:
+        """A fault that may pass is an OSError, unless it lasts and the rest of the folder can be read."""
         for path in valid_checkpoints(self._run):
-            if checkpoint := self._read(path):
+            try:
+                checkpoint = persist(partial(self._read, path), shutdown, seconds=UNREADABLE_SECONDS)
+            except OSError:
+                files.read_if_present(self._run.path / "run.json")
+                checkpoint = self._read(path, last_try=True)
+            if checkpoint:
                 self.bytes_at_last = checkpoint.info.ledger.total_bytes
                 return checkpoint
         return None
 
     def needed_from(self) -> int:
         """The place in the ledger of the oldest shard that a kept checkpoint needs."""
-        for path in valid_checkpoints(self._run):
+        kept = valid_checkpoints(self._run)
+        for path in kept:
             if path not in self._replay_places and path not in self._damaged:
                 self._read(path)
+        self._replay_places = {path: place for path, place in self._replay_places.items() if path in kept}
         return min(self._replay_places.values(), default=0)
 
     def save(
@@ -121,24 +132,30 @@ class Checkpoints:
         self._written += 1
         self._replay_places[path] = info.replay_place
         self._last_time, self.bytes_at_last = time.monotonic(), ledger.total_bytes
-        self._prune()
+        with contextlib.suppress(OSError):  # The next checkpoint prunes again.
+            self._prune()
 
     def _prune(self) -> None:
-        whole = [path for path in valid_checkpoints(self._run) if path not in self._damaged]
-        self._lease.check()  # Or the list may hold a successor's.
-        for path in whole[self._settings.store.keep_checkpoints :]:
+        """Also what killed and replaced learners left behind."""
+        run = self._run
+        left = [*stored_checkpoints(run), *run.checkpoints.glob("*.tmp"), *run.weights.glob("*.tmp")]
+        whole = [path for path in valid_checkpoints(run) if path not in self._damaged]
+        self._lease.check()  # Or the lists may hold a successor's.
+        for path in set(left) - {*whole[: self._settings.store.keep_checkpoints], *self._damaged}:
             path.unlink(missing_ok=True)
             self._replay_places.pop(path, None)
 
-    def _read(self, path: Path) -> Checkpoint | None:
+    def _read(self, path: Path, last_try: bool = False) -> Checkpoint | None:
         try:
             arrays, header = read_tensors(path)
-        except DamagedFileError as error:
+        except FileNotFoundError:
+            return None  # The previous learner has just pruned it.
+        except (DamagedFileError, OSError) as error:
+            if isinstance(error, OSError) and not last_try:
+                raise
             log.warning("%s; falling back to the checkpoint before it", error)
             self._damaged.add(path)
             return None
-        except FileNotFoundError:
-            return None  # The previous learner has just pruned it.
         info = _Info.model_validate(header)
         info.ledger.entries.extend(Entry(*row) for row in arrays["ledger"].tolist())
         self._replay_places[path] = info.replay_place

@@ -68,7 +68,7 @@ class Learner:
         self.training = Training(run, settings, lease, shutdown, team or Team())
         self._intake, self._effort = self.training.intake, self.training.effort
         self._pace = choose_pace(settings, self.training.replay)
-        self._retention = Retention(run, settings.store, self.training.replay, self._intake)
+        self._retention = Retention(run, settings.store, self.training.replay, self._intake, lease)
         self._evaluations = EvaluationPlan(run, settings, lease.progress)
         self._reporter = Reporter(run, lease.number)
         self._version = lease.progress.weights_version
@@ -180,7 +180,7 @@ class Learner:
         if checkpoints.due or self._retention.wants_checkpoint(checkpoints.bytes_at_last):
             self._write(self.training.save)
         if self._retention.over_budget():
-            self._write(lambda: self._retention.delete_oldest(checkpoints.needed_from()))
+            self._retention.delete_oldest(checkpoints.needed_from())
         self._collect_evaluation()
         self._evaluations.request_if_due(self._version)
 
@@ -301,9 +301,19 @@ class Learner:
     def _write(self, write: Callable[[], None]) -> None:
         def as_lease_holder() -> None:
             self._lease.check()
-            write()
+            try:
+                write()
+            except FileNotFoundError:
+                self._lease.check()  # A successor sweeps up temporary files.
+                raise
 
-        persist(as_lease_holder, self._shutdown, lambda reason: self._publish("waiting", reason))
+        def on_pause(reason: str) -> None:
+            self._publish("waiting", reason)
+            with contextlib.suppress(OSError):
+                if (stop := self._run.stop_reason()) is not None:
+                    self._shutdown.request(stop)
+
+        persist(as_lease_holder, self._shutdown, on_pause)
 
     def _publish(self, state: LearnerState, reason: str = "") -> None:
         ledger, discovery = self._intake.ledger, self._intake.discovery

@@ -10,6 +10,7 @@ from rbi.learner.ledger import BestEpisode
 from rbi.replay.view import ReplayView
 from rbi.store import files
 from rbi.store.evaluations import Evaluation
+from rbi.store.lease import Lease
 from rbi.store.run import Run
 from rbi.store.shard import gather_pieces
 from rbi.store.shard_file import encode_shard, read_shard
@@ -23,7 +24,10 @@ _CHECKPOINTS_SHARE = 0.4
 
 
 class Retention:
-    def __init__(self, run: Run, settings: StoreSettings, replay: ReplayView, intake: Intake) -> None:
+    def __init__(
+        self, run: Run, settings: StoreSettings, replay: ReplayView, intake: Intake, lease: Lease
+    ) -> None:
+        self._lease = lease
         self._run, self._settings, self._replay, self._intake = run, settings, replay, intake
         self._budget = (settings.disk_budget_gb or float("inf")) * 1e9
         self._warned = False
@@ -58,7 +62,7 @@ class Retention:
         if not doomed:
             return
         self._copy_best_episodes(set(doomed))
-        self._intake.deleted_below = delete_shards(self._run, doomed, self._intake.deleted_below)
+        self._intake.deleted_below = delete_shards(self._run, doomed, self._lease.number)
         ledger.deleted_bytes = freed
         for _ in doomed:
             ledger.entries.popleft()
@@ -73,9 +77,9 @@ class Retention:
         for episode in best:
             if ShardId(episode.player, episode.first_shard) in doomed:
                 self._copy_out(episode)
-        for outscored in set(files.numbers_in(self._run.kept, ".npz")) - {
-            episode.episode for episode in best
-        }:
+        kept = set(files.numbers_in(self._run.kept, ".npz"))
+        self._lease.check()  # Or the list may hold a successor's.
+        for outscored in kept - {episode.episode for episode in best}:
             (self._run.kept / f"{outscored}.npz").unlink(missing_ok=True)
 
     def _copy_out(self, episode: BestEpisode) -> None:

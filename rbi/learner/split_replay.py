@@ -5,8 +5,9 @@ so one player is enough to feed them all. With fewer environments than ranks, so
 """
 
 import math
+import statistics
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -84,7 +85,9 @@ class SplitReplay:
         self._team.each(_note_weights_version, version)
 
     def metrics(self) -> dict[str, float]:
-        return self._team.own.replay.metrics()
+        each = self._team.each(_metrics)
+        joining: dict[str, Callable[[list[float]], float]] = {"discarded_steps": sum, "max_lag": max}
+        return {name: joining.get(name, statistics.fmean)([rank[name] for rank in each]) for name in each[0]}
 
     def export_weights(self) -> dict[ShardId, np.ndarray]:
         by_group = self._team.each(_export_weights)[: self._groups]
@@ -126,6 +129,10 @@ def _evict(rank: Rank, shard: ShardId) -> None:
 
 def _note_weights_version(rank: Rank, version: int) -> None:
     rank.replay.note_weights_version(version)
+
+
+def _metrics(rank: Rank) -> dict[str, float]:
+    return rank.replay.metrics()
 
 
 def _export_weights(rank: Rank) -> dict[ShardId, np.ndarray]:

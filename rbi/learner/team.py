@@ -14,7 +14,7 @@ from torch import distributed
 from rbi.agents import ranks
 from rbi.agents.settings import AgentSettings
 from rbi.agents.state import choose_device
-from rbi.errors import RunError
+from rbi.errors import RunError, UsageError
 from rbi.learner.rank import Rank
 from rbi.machine.resources import RankPlace
 from rbi.machine.shutdown import Shutdown
@@ -75,6 +75,8 @@ class Ranks(Team):
             torch.cuda.set_device(place.local_rank % torch.cuda.device_count())
         with self._watching():
             distributed.init_process_group("gloo")
+            if on_gpu:
+                _require_a_gpu_each(place.ranks)
             self._orders = distributed.new_group(timeout=_FOR_EVER)
             self._replies = distributed.new_group(timeout=timeout)
             ranks.join(distributed.new_group(timeout=timeout, backend="nccl" if on_gpu else "gloo"))
@@ -157,11 +159,22 @@ class Ranks(Team):
             if not isinstance(error, distributed.DistError) and "gloo" not in str(error).lower():
                 raise
             self._broken = True
-            cause = str(error).partition("\n")[0].rpartition("] ")[2]
+            cause = " ".join(str(error).partition("Exception raised from")[0].split())
             raise RankLostError(
                 f"Rank {self._place.rank} of the learner has lost another rank: {cause.rstrip('.')}. "
                 "The run goes on from its last checkpoint when it is started again."
             ) from None
+
+
+def _require_a_gpu_each(count: int) -> None:
+    gpus: list[str | None] = [None] * count
+    distributed.all_gather_object(
+        gpus, str(torch.cuda.get_device_properties(torch.cuda.current_device()).uuid)
+    )
+    if len(set(gpus)) < count:
+        raise UsageError(
+            f"{count} ranks have {len(set(gpus))} GPUs. Give each its own, or set learner.device=cpu."
+        )
 
 
 def _nothing(rank: Rank) -> None:

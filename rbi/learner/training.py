@@ -43,7 +43,7 @@ class Training:
         """Start afresh, or from the newest whole checkpoint with its replay and priorities."""
         self.team, self._settings = team, settings
         self.checkpoints = Checkpoints(run, settings, lease)
-        checkpoint = persist(self.checkpoints.newest, shutdown)
+        checkpoint = persist(lambda: self.checkpoints.newest(shutdown), shutdown)
         # With no checkpoint, the newest weights are still a better start than none.
         salvaged = (
             None if checkpoint else persist(lambda: snapshots.first_readable(run, [], shutdown), shutdown)

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import math
+import os
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -26,19 +27,23 @@ log = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
 NO_LEARNER = "gave up: no learner for player.give_up_seconds"
+_DOUBT = 6
 
 
 class Abandonment:
     """Ends a job whose learner does not come back."""
 
     def __init__(self, settings: Settings, shutdown: Shutdown) -> None:
-        self._silence = Silence(settings.player.give_up_seconds or math.inf)
+        limit = settings.player.give_up_seconds or math.inf
+        self._silence, self._doubtful_silence = Silence(limit), Silence(_DOUBT * limit)
         self._shutdown = shutdown
 
-    def note(self, record: LeaseRecord | None) -> None:
-        self._silence.note(record and (record.lease, record.beat))
-        if self._silence.too_long:
-            self._shutdown.request(NO_LEARNER)
+    def note(self, record: LeaseRecord | None, disk_fails: bool = False) -> None:
+        """On a full disk a live learner is silent too, and so is given longer."""
+        for silence in (self._doubtful_silence,) if disk_fails else (self._doubtful_silence, self._silence):
+            silence.note(record and (record.lease, record.beat))
+            if silence.too_long:
+                self._shutdown.request(NO_LEARNER)
 
 
 class Link:
@@ -92,15 +97,17 @@ class Link:
         self.progress = record.progress if record else Progress()
         self._persist(self._check_stop)
         self._heartbeat.slow_down_for(len(self.progress.live_players))
-        if not self._heartbeat.failing:  # On a full disk, a live learner is silent too.
-            self._abandonment.note(record)
+        self._abandonment.note(record, self._heartbeat.failing)
 
     def newer_weights(self) -> snapshots.Snapshot | None:
         wanted = self.progress.weights_version
         if wanted <= self._tried_version:
             return None
-        self._tried_version = wanted
         snapshot = self._persist(lambda: snapshots.first_readable(self._run, [wanted], self._shutdown))
+        if (snapshot and snapshot.version >= wanted) or os.path.exists(
+            snapshots.snapshot_path(self._run, wanted)
+        ):
+            self._tried_version = wanted  # It is read or damaged. One that is not seen yet is tried again.
         if snapshot is None or snapshot.version <= self._version:
             return None
         self._version = snapshot.version
@@ -137,5 +144,6 @@ class Link:
             self._heartbeat.update(state="paused", reason=reason)
             with contextlib.suppress(OSError):
                 self._check_stop()
+                self._abandonment.note(read_lease(self._run), disk_fails=True)
 
         return persist(act, self._shutdown, on_pause)

@@ -14,6 +14,10 @@ def checkpoint_path(run: Run, lease: int, number: int) -> Path:
     return run.checkpoints / f"{lease}-{number}.safetensors"
 
 
+def stored_checkpoints(run: Run) -> list[Path]:
+    return [run.checkpoints / name for name in files.names_in(run.checkpoints) if _NAME.fullmatch(name)]
+
+
 def valid_checkpoints(run: Run) -> list[Path]:
     """Newest first, without those that a replaced learner wrote after its successor began."""
     record = read_lease(run)

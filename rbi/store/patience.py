@@ -17,7 +17,7 @@ Result = TypeVar("Result")
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
 _GRACE_SECONDS = 20  # After a request to end. Slurm kills after 30.
-_UNREADABLE_SECONDS = 60
+UNREADABLE_SECONDS = 60
 
 
 def describe_fault(error: OSError) -> str:
@@ -54,7 +54,7 @@ def persist(
 def read_patiently(read: Callable[[Path], Result], path: Path, shutdown: Shutdown) -> Result:
     """For a file that the job can do without: one that stays unreadable for a minute counts as damaged."""
     try:
-        return persist(lambda: read(path), shutdown, seconds=_UNREADABLE_SECONDS)
+        return persist(lambda: read(path), shutdown, seconds=UNREADABLE_SECONDS)
     except OSError as error:
         if not files.may_pass(error):
             raise

@@ -18,6 +18,7 @@ FORMAT_VERSION = 1
 _FOLDERS = (
     "counters",
     "control/learner",
+    "control/deleted",
     "players",
     "trajectories",
     "evaluation/results",

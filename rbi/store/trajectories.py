@@ -1,7 +1,7 @@
 """Folders of shards: `<root>/<player>/<n>.npz`, with n counting from 0."""
 
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,15 +30,18 @@ class ShardWriter:
         self.published = 0
         self._root = root
         self._trajectories = Counter(run.counters, "trajectory")
+        self._trajectory: int | None = None
         self._announcement: threading.Thread | None = None
 
     def publish(self, shard: Shard) -> None:
         """Number and write a shard. After an OSError the same call may be tried again."""
         shard.meta.player, shard.meta.number = self.player, self.published
-        shard.meta.trajectory = self._trajectories.take()
+        if self._trajectory is None:  # A rename that reported an error may have worked: write the same again.
+            self._trajectory = self._trajectories.take()
+        shard.meta.trajectory = self._trajectory
         files.publish(ShardId(self.player, self.published).path(self._root), encode_shard(shard))
         self._announcement = files.announce(self._root / str(self.player))
-        self.published += 1
+        self.published, self._trajectory = self.published + 1, None
 
     def await_announcement(self) -> None:
         if self._announcement:
@@ -66,16 +69,20 @@ class Deleted(BaseModel):
 
 def deleted_below(run: Run) -> dict[int, int]:
     """For each player, the number of its first shard that retention has not deleted."""
-    record = files.read_status(run.control / "deleted.json", Deleted)
-    return record.below if record else {}
+    folder = run.control / "deleted"
+    below: dict[int, int] = {}
+    for lease in files.numbers_in(folder, ".json"):  # A file for each, so a replaced learner undoes nothing.
+        if record := files.read_status(folder / f"{lease}.json", Deleted, refreshed=True):
+            below |= {player: max(number, below.get(player, 0)) for player, number in record.below.items()}
+    return below
 
 
-def delete_shards(run: Run, shards: list[ShardId], deleted_before: Mapping[int, int]) -> dict[int, int]:
+def delete_shards(run: Run, shards: list[ShardId], lease: int) -> dict[int, int]:
     """Delete players' oldest shards. The record comes first, so that none of them ever looks lost."""
-    below = dict(deleted_before)
+    below = deleted_below(run)
     for shard in shards:
         below[shard.player] = max(below.get(shard.player, 0), shard.number + 1)
-    files.write_record(run.control / "deleted.json", Deleted(below=below))
+    files.write_record(run.control / "deleted" / f"{lease}.json", Deleted(below=below))
     for shard in shards:
         shard.path(run.trajectories).unlink(missing_ok=True)
     return below

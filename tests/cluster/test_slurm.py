@@ -108,16 +108,22 @@ def test_a_run_finishes_through_a_requeue_and_a_scancel_and_loses_nothing(tmp_pa
 
 
 def test_submit_adds_only_what_is_missing_and_stop_cancels_pending_jobs(tmp_path):
-    run = submit(tmp_path / "back\\slash", "--players=3", f"slurm.learner.options={LATER}")
+    run = submit(tmp_path / "back\\slash", "--players=3", f"slurm.options={LATER}")
     assert {(job.state, job.role) for job in jobs_of(run)} == {
         ("PENDING", r) for r in ("learner", "player", "evaluator")
     }
-    wait_for(lambda: {job.reason for job in jobs(run, "player")} == {"Dependency"})
+    assert "Dependency=after:" in slurm("scontrol", "show", "job", jobs(run, "player")[0].id)
     assert "Nothing is missing" in rbi("submit", "--run", run.path).stdout
     slurm("scancel", jobs(run, "player")[1].id)
 
     assert "players 1,3-4." in rbi("submit", "--run", run.path, "--players=5").stdout
     assert [job.index for job in jobs(run, "player")] == [0, 1, 2, 3, 4] and len(queue()) == 7
+
+    slurm("scancel", jobs(run, "learner")[0].id)
+    rbi("submit", "--run", run.path)
+    assert f"Dependency=after:{jobs(run, 'learner')[0].id}" in slurm(
+        "scontrol", "show", "job", jobs(run, "player")[4].id
+    )
 
     rbi("stop", shutil.copytree(run.path, tmp_path / "copy"))
     assert len(queue()) == 7
@@ -132,6 +138,12 @@ def test_a_refused_job_gives_slurms_message_and_leaves_nothing(tmp_path):
         "refused the evaluator job" in done.stderr and "invalid partition specified: nowhere" in done.stderr
     )
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_new_run_does_not_adopt_the_jobs_of_a_deleted_one(tmp_path):
+    shutil.rmtree(submit(tmp_path / "run", f"slurm.options={LATER}").path)
+    advice = rbi("submit", "r2d2-cartpole", "--run", tmp_path / "run", code=2).stderr.rpartition(": ")[2]
+    slurm(*advice.split())
 
 
 def test_the_printed_scripts_can_be_submitted_as_they_are(tmp_path):
@@ -187,8 +199,8 @@ def test_the_plain_scripts_do_the_same_and_srun_gives_each_task_its_seat(tmp_pat
     assert "as index 1 of 2" in logs(run, "srun") and "Traceback" not in logs(run, "")
 
 
-def test_a_learner_on_two_nodes_saves_and_requeues_on_the_warning_but_scancel_is_final(tmp_path):
-    run = submit(tmp_path / "run", *BARE, "slurm.learner.nodes=2")
+def test_a_learner_on_two_nodes_saves_and_requeues_on_the_warning_but_sigterm_is_final(tmp_path):
+    run = submit(tmp_path / "run", *BARE, "slurm.learner.nodes=2", "slurm.options=--export=NONE")
     wait_for(lambda: read_progress(run).updates > 10)
     (learner,) = jobs(run, "learner")
     assert learner.nodes.startswith("n[")
@@ -197,7 +209,7 @@ def test_a_learner_on_two_nodes_saves_and_requeues_on_the_warning_but_scancel_is
     wait_for(lambda: read_lease(run).released)
     saved = read_progress(run).updates
     wait_for(lambda: read_progress(run).updates > saved + 10)
-    slurm("scancel", learner.id)
+    slurm("scancel", "--full", "--signal=TERM", learner.id)
     wait_for(lambda: not jobs(run, "learner"))
 
     assert f"at update {saved}\n" in logs(run, "learner") and "Traceback" not in logs(run, "learner")

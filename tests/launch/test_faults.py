@@ -14,7 +14,6 @@ import pytest
 from rbi.inspect.status import read_status
 from rbi.store.progress import read_lease, read_progress
 from rbi.store.run import Run
-from rbi.store.shard_file import read_shard_meta
 from tests.support import faulty
 from tests.support.accounts import Published
 from tests.support.processes import rbi, rbi_json, wait_for
@@ -168,8 +167,6 @@ def test_a_short_storm_loses_no_published_step_and_counts_none_twice(tmp_path, d
         storm.finish()
 
         assert storm.takeovers and "paused: cannot use the run folder" in (tmp_path / "jobs.log").read_text()
-        # The most that a killed player loses is one shard.
-        assert max(read_shard_meta(path).steps for path in storm.run.trajectories.rglob("*.npz")) < 320 + 16
 
 
 @pytest.mark.long

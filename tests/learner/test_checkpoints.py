@@ -118,6 +118,35 @@ def test_a_failing_server_is_no_reason_to_fall_back_to_an_older_checkpoint(tmp_p
     assert not any(failures.values())
 
 
+def test_what_killed_and_replaced_learners_left_is_swept_up(tmp_path):
+    run, settings, _ = start(tmp_path)
+    with learner_on(run, settings) as learner:
+        for name in (
+            "checkpoints/0-3.safetensors",
+            "checkpoints/0-4.safetensors.ab.tmp",
+            "weights/9.safetensors.ab.tmp",
+            "checkpoints/mine.safetensors",
+        ):
+            (run.path / name).touch()
+        learner.training.save()
+    assert {path.name for path in [*run.checkpoints.iterdir(), *run.weights.iterdir()]} == {
+        "1-0.safetensors",
+        "mine.safetensors",
+    }
+
+
+def test_a_learner_that_cannot_write_its_checkpoint_still_obeys_a_stop(tmp_path, monkeypatch):
+    def over_quota(*arguments):
+        raise OSError(errno.EDQUOT, "Disk quota exceeded")
+
+    run, settings, _ = start(tmp_path)
+    monkeypatch.setattr("rbi.learner.checkpointing.write_tensors", over_quota)
+    monkeypatch.setattr("rbi.store.patience._GRACE_SECONDS", 0.1)
+    run.request_stop("enough")
+    with pytest.raises(RunError, match="quota exceeded"), learner_on(run, settings) as learner:
+        learner.run()
+
+
 def test_with_no_checkpoint_the_newest_weights_are_the_start(tmp_path):
     run, settings, _ = start(tmp_path)
     with learner_on(run, settings) as first:

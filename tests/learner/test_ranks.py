@@ -36,13 +36,14 @@ CASES = {
     "noise, one stream": ("rainbow", [*FREE, "player.envs=1"]),
     "ppo": ("ppo", ["player.envs=4", "length=6", "epochs=1", "minibatch=1000", "max_lag=99"]),
 }
+MINIBATCHES = {"ppo in minibatches": ("ppo", ["player.envs=4", "length=6", "minibatch=3", "max_lag=99"])}
 
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     """Each case has one player, so there are fewer players than ranks."""
     runs = {}
-    for case, (agent, overrides) in CASES.items():
+    for case, (agent, overrides) in (CASES | MINIBATCHES).items():
         settings = load_settings(f"{agent}-cartpole", [*SMALL, *overrides])
         runs[case] = create_run(tmp_path_factory.mktemp("ranks") / "run", settings)
         HandPlayer(runs[case], settings).publish(12)
@@ -90,7 +91,7 @@ def test_the_halves_differ_in_valid_steps_and_in_their_least_probable_window(tra
     assert sorted(rank["batch"].weights.max() < 1 for rank in trained["r2d2"][1]) == [False, True]
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", CASES | MINIBATCHES)
 def test_two_ranks_end_with_identical_weights_and_optimisers(trained, case):
     _, (first, second) = trained[case]
     np.testing.assert_equal(first["final"], second["final"])

@@ -1,9 +1,14 @@
 import numpy as np
+import pytest
 
 from rbi.inspect.episodes import training_episodes
 from rbi.inspect.verify import verify
 from rbi.launch.prepare import create_run
+from rbi.store import files
+from rbi.store.checkpoints import valid_checkpoints
+from rbi.store.lease import LeaseLostError
 from rbi.store.shard_file import read_shard
+from rbi.store.trajectories import Deleted
 from tests.support.envs import PLAYED, observation_of
 from tests.support.learning import learner_on, read_all
 from tests.support.rig import HandPlayer
@@ -53,3 +58,33 @@ def test_a_budget_is_kept_with_the_best_episodes_and_what_checkpoints_need(tmp_p
         read_all(learner, 1600)
         assert learner.training.intake.ledger.env_steps == 1600
     assert "missing" not in caplog.text
+
+
+def test_a_replaced_learner_that_wakes_while_deleting_undoes_nothing(tmp_path):
+    run, settings, _ = train(tmp_path, f"store.disk_budget_gb={BUDGET / 1e9}")
+    with learner_on(run, settings) as frozen:
+        frozen._lease._pulse.close()
+        impatient = settings.store.model_copy(update={"lease_seconds": 0.1})
+        with learner_on(run, settings.model_copy(update={"store": impatient})) as successor:
+            player = HandPlayer(run, settings)
+            for shards in range(81, 141):
+                player.publish()
+                read_all(successor, 20 * shards)
+            kept = set(run.kept.iterdir())
+
+            with pytest.raises(LeaseLostError):
+                frozen._retention._copy_best_episodes(set())
+            files.write_record(run.control / f"deleted/{frozen._lease.number}.json", Deleted(below={0: 1}))
+
+    assert kept and set(run.kept.iterdir()) == kept and verify(run).problems == []
+
+
+def test_a_checkpoint_that_is_removed_by_hand_does_not_suspend_the_budget(tmp_path):
+    run, settings, _ = train(tmp_path, f"store.disk_budget_gb={BUDGET / 1e9}")
+    with learner_on(run, settings) as learner:
+        valid_checkpoints(run)[0].unlink()
+        player = HandPlayer(run, settings)
+        for shards in range(81, 161):
+            player.publish()
+            read_all(learner, 20 * shards)
+    assert sum(path.stat().st_size for path in run.trajectories.rglob("*.npz")) <= BUDGET

@@ -103,6 +103,40 @@ def test_each_step_records_its_weights_and_a_damaged_snapshot_is_skipped(tmp_pat
     assert "2.safetensors is damaged" in caplog.text
 
 
+def test_a_player_never_holds_a_whole_shard_and_a_step_unpublished(tmp_path, monkeypatch):
+    PLAYED.clear()
+    run, _, player = start(tmp_path, UNLIMITED, "player.envs=3")
+    publish, held = files.publish, []
+
+    def note_what_a_kill_would_lose(path, data):
+        if path.suffix == ".npz":
+            held.append(sum(map(len, PLAYED.values())) - verify(run).steps)
+        publish(path, data)
+
+    monkeypatch.setattr(files, "publish", note_what_a_kill_would_lose)
+    for _ in range(5):
+        player.take_turn()
+    assert held == [21] * 5  # Below shard_steps + envs, which is 23.
+    end(run, player)
+
+
+def test_a_shard_is_the_same_after_a_rename_that_worked_but_reported_an_error(tmp_path, monkeypatch):
+    run, _, player = start(tmp_path)
+    publish, written = files.publish, []
+
+    def fail_afterwards_once(path, data):
+        publish(path, data)
+        if path.suffix == ".npz":
+            written.append(data)
+            if len(written) == 1:
+                raise OSError(errno.EIO, "Input/output error")
+
+    monkeypatch.setattr(files, "publish", fail_afterwards_once)
+    player.take_turn()
+    assert len(written) == 2 and written[0] == written[1]
+    end(run, player)
+
+
 def test_a_slow_player_publishes_by_age(tmp_path):
     run, _, player = start(tmp_path, "player.shard_seconds=1e-9")
     player.take_turn()

@@ -25,7 +25,11 @@ _SEPARATOR = "\x1f"
 _COLUMNS = ("%i", "%T", "%r", "%N", "%j", "%k", "%Z")
 _ROLE = re.compile(r"rbi-(learner|player|evaluator)")
 _PARKED = "requeued in held state"
-_STUCK = re.compile("held|NeverSatisfied", re.IGNORECASE)
+_STUCK = re.compile(
+    "held|Hold|NeverSatisfied|BadConstraints|Invalid(Account|QOS)|NotAllowed"
+    "|Partition(Config|TimeLimit|NodeLimit)|Max.*PerJob",
+    re.IGNORECASE,
+)
 _EXIT_SECONDS = 30
 _SETTLE_SECONDS = 90
 _LOOK_SECONDS = 1.0
@@ -47,7 +51,12 @@ class Job(BaseModel):
     @property
     def will_start(self) -> bool:
         waiting = self.state in ("PENDING", "CONFIGURING", "REQUEUED", "SUSPENDED")
-        return waiting and not _STUCK.search(self.reason)
+        return waiting and not self.stuck
+
+    @property
+    def stuck(self) -> bool:
+        """It will not start until someone acts."""
+        return self.state == "PENDING" and bool(_STUCK.search(self.reason))
 
     @property
     def parked(self) -> bool:

@@ -45,23 +45,28 @@ class Scripts:
         command = self._rbi("learn")
         sizes = [f"--nodes={role.nodes}", f"--ntasks-per-node={role.ranks_per_node}"]
         if role.ranks == 1:
-            return self._script("learner", role, sizes, [f"exec {command}"])
+            return self._script("learner", role, sizes, _exec(command))
         body = [
-            "# Rank 0 runs on this node. srun passes USR1 on to every rank.",
-            "MASTER_ADDR=${RBI_MASTER_ADDR:-$(hostname)}",
+            "MASTER_ADDR=${RBI_MASTER_ADDR:-$(hostname)}  # Rank 0 runs on this node.",
             f"MASTER_PORT=$({self._python} -c {_double_quoted(_FREE_PORT)})",
             f"export MASTER_ADDR MASTER_PORT LOCAL_WORLD_SIZE={role.ranks_per_node}",
-            'exec srun --kill-on-bad-exit --cpus-per-task="$SLURM_CPUS_PER_TASK" \\',
-            f"    bash -c '{_AS_TORCHRUN}' rank {command}",
+            "# srun answers SIGTERM by killing its tasks, so signals go to them past it.",
+            """trap 'scancel --signal=TERM "$job" &' TERM""",
+            """trap 'scancel --signal=USR1 "$job" &' USR1""",
+            'setsid srun --export=ALL --kill-on-bad-exit --cpus-per-task="$SLURM_CPUS_PER_TASK" \\',
+            f"    bash -c '{_AS_TORCHRUN}' rank {command} &",
+            "srun=$!",
+            'while kill -0 "$srun" 2>/dev/null; do wait "$srun" || true; done',
+            'wait "$srun"',
         ]
         return self._script("learner", role, sizes, body)
 
     def players(self, indices: Sequence[int]) -> Script:
         command = self._rbi(f'play --index="$SLURM_ARRAY_TASK_ID" --of={self._settings.players}')
-        return self._script("player", self._slurm.player, [f"--array={ranges(indices)}"], [f"exec {command}"])
+        return self._script("player", self._slurm.player, [f"--array={ranges(indices)}"], _exec(command))
 
     def evaluator(self) -> Script:
-        return self._script("evaluator", self._slurm.evaluator, [], [f"exec {self._rbi('eval --follow')}"])
+        return self._script("evaluator", self._slurm.evaluator, [], _exec(self._rbi("eval --follow")))
 
     def _rbi(self, words: str) -> str:
         return f"{self._python} -P -m rbi {words} -- {shlex.quote(str(self._folder))}"
@@ -98,11 +103,12 @@ class Scripts:
             )
         body = [
             "set -e",
+            "job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID" if name == "player" else "job=$SLURM_JOB_ID",
+            """trap 'scontrol requeue "$job"; exit' USR1  # If the time is up before the set-up is done.""",
             f"cd {shlex.quote(str(Path.cwd()))} 2>/dev/null || true",
             *slurm.setup,
             *role.setup,
             f"export {SUBMITTED}=1",
-            "# exec, or bash would die of Slurm's signals before Python has saved.",
             *commands,
         ]
         return Script(name, options, body)
@@ -128,6 +134,10 @@ def ranges(numbers: Sequence[int]) -> str:
     """[0, 1, 2, 5] -> 0-2,5"""
     runs = ([n for _, n in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]))
     return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+
+
+def _exec(command: str) -> list[str]:
+    return ["# exec, or bash would die of Slurm's signals before Python has saved.", f"exec {command}"]
 
 
 def _directive(option: str) -> str:

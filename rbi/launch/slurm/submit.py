@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import re
+from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +14,7 @@ from rbi.launch import prepare
 from rbi.launch.slurm import commands, queue
 from rbi.launch.slurm.scripts import Script, Scripts
 from rbi.machine.shutdown import Shutdown
+from rbi.store.heartbeat import read_heartbeat
 from rbi.store.lease import live_holder
 from rbi.store.progress import read_progress
 from rbi.store.run import Run
@@ -49,8 +52,14 @@ def submit(path: Path, settings: AgentSettings) -> Submission:
         exclude={"slurm", "players"}
     )
     queued: dict[str, Script] = {}
+    found = None
     try:
         found = queue.settled_jobs(run, shutdown)
+        if is_new and found:
+            ids = " ".join(dict.fromkeys(job.id.partition("_")[0] for job in found))
+            raise UsageError(
+                f"An earlier run in {path} still has jobs in the queue. End them first: scancel {ids}"
+            )
         has_learner = _has_learner(run, settings, found, shutdown)
         if has_learner and run.stop_reason() is not None:
             raise UsageError(
@@ -64,11 +73,19 @@ def submit(path: Path, settings: AgentSettings) -> Submission:
             queued[job], learner = script, job if script.role == "learner" else learner
             if shutdown.requested:
                 raise RunError("Interrupted. Nothing is submitted.")
+        if learner in queued:
+            _make_wait(found, learner)
         run.replace_settings(settings)
         run.clear_stop()
         queue.release(job for job, script in queued.items() if not {"--hold", "-H"} & {*script.options})
     except BaseException:
-        queue.cancel(queued)
+        # sbatch may have queued a job although it failed, or gave no id.
+        unknown = [
+            job.id
+            for job in queue.known_jobs(run) or []
+            if found is not None and job.stuck and job.id not in {each.id for each in found}
+        ]
+        queue.cancel({*queued, *unknown})
         if is_new:
             _remove_unused(path, had_folder)
         raise
@@ -80,13 +97,19 @@ def _missing(path: Path, settings: AgentSettings, jobs: list[queue.Job], has_lea
     players = [job for job in jobs if job.role == "player"]
     taken = {job.index for job in players}
     indices = [index for index in range(settings.players) if index not in taken]
-    indices = indices[: max(0, settings.players - len(players))]
+    tasks = _live_players_by_job(Run.open(path)) if players else Counter()  # srun puts many in one job.
+    indices = indices[: max(0, settings.players - sum(max(1, tasks[job.id]) for job in players))]
     wants_evaluator = settings.slurm.evaluator_job and all(job.role != "evaluator" for job in jobs)
     return [
         *([] if has_learner else [scripts.learner()]),
         *([scripts.players(indices)] if indices else []),
         *([scripts.evaluator()] if wants_evaluator else []),
     ]
+
+
+def _live_players_by_job(run: Run) -> Counter[str | None]:
+    heartbeats = (read_heartbeat(run, player) for player in read_progress(run).live_players)
+    return Counter(beat.process.job for beat in heartbeats if beat and beat.state != "ended")
 
 
 def _has_learner(run: Run, settings: AgentSettings, jobs: list[queue.Job], shutdown: Shutdown) -> bool:
@@ -101,15 +124,24 @@ def _sbatch(script: Script, after: str | None) -> str:
     options = list(script.options)
     if after and script.role != "learner":
         own = last_value(options, "--dependency", "-d")
-        # Slurm cannot mix "all of" with "any of", which is written with a question mark.
-        options.append(f"--dependency=after:{after}" + (f",{own}" if own and "?" not in own else ""))
+        options.append(f"--dependency=after:{after}" + (f",{own}" if own else ""))
     try:
         answer = commands.call("sbatch", *options, "--parsable", "--hold", script=script.text)
     except commands.SlurmError as error:
         raise commands.SlurmError(
             f"Slurm refused the {script.role} job, so nothing is submitted:\n{error}"
         ) from None
-    return answer.strip().splitlines()[-1].partition(";")[0]  # A site's wrapper may print a banner first.
+    if not (ids := re.findall(r"^([0-9]+)(?:;.*)?$", answer, re.MULTILINE)):  # A site may add a banner.
+        raise commands.SlurmError(f"sbatch gave no job id, so nothing is submitted. It said: {answer}")
+    return ids[-1]
+
+
+def _make_wait(jobs: list[queue.Job], learner: str) -> None:
+    """Jobs that waited for an earlier learner would start at once, and have nothing to do."""
+    for job in jobs:
+        if job.will_start:
+            with contextlib.suppress(commands.SlurmError):  # It has just started.
+                commands.call("scontrol", "update", f"JobId={job.id}", f"Dependency=after:{learner}")
 
 
 def _reached_stop(run: Run, settings: AgentSettings) -> str | None:
