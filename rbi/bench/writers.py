@@ -28,7 +28,7 @@ _CALLS_PER_PNG = 2  # One to write it, and one to read it.
 
 def measure_writers(folder: Path, quick: bool) -> list[Result]:
     writers = 4 if quick else 256
-    recording = record("r2d2-atari", MS_PACMAN, 2500 if quick else 15_000)
+    recording = record("r2d2-atari", MS_PACMAN, 2500 if quick else 20_000)
     steps = writers * recording.steps
     # The warm-up outlasts the benchmark, so the learner does everything but train.
     run, settings = recording.new_run(

@@ -13,7 +13,7 @@ from rbi.store.evaluations import Evaluation
 from rbi.store.evaluator_job import EvaluatorBeat
 from rbi.store.filmstrip import FilmstripError
 from rbi.store.heartbeat import Heartbeat, read_heartbeat
-from rbi.store.progress import LeaseRecord, read_progress
+from rbi.store.progress import LEASE_PREFIX, LeaseRecord, lease_path, read_progress
 from rbi.store.run import Run
 from rbi.store.shard import Piece, Shard
 from rbi.store.shard_file import read_shard
@@ -118,9 +118,10 @@ class _Check:
     def _status_files(self) -> Iterator[tuple[Path, type[BaseModel]]]:
         run = self._run
         yield run.control / "evaluator.json", EvaluatorBeat
+        for lease in files.numbers_in(run.control, ".json", LEASE_PREFIX):
+            yield lease_path(run, lease), LeaseRecord
         kinds: dict[Path, type[BaseModel]] = {
             run.players: Heartbeat,
-            run.control / "learner": LeaseRecord,
             run.control / "deleted": Deleted,
             run.evaluation / "results": Evaluation,
         }

@@ -21,7 +21,7 @@ from rbi.store import snapshots
 from rbi.store.counters import Counter
 from rbi.store.evaluations import Evaluation, read_evaluation, write_evaluation
 from rbi.store.patience import persist
-from rbi.store.progress import read_lease
+from rbi.store.progress import read_orders
 from rbi.store.pulse import Silence
 from rbi.store.run import Run
 from rbi.store.shard import Piece, Shard
@@ -97,12 +97,12 @@ class Evaluator:
 
     def _look(self) -> int | None:
         """Return the version that the learner waits for. It may ask for one more after the run has ended."""
-        record = read_lease(self._run)
+        record, stop_reason = read_orders(self._run)
         self._abandonment.note(record)
         self._learner_silence.note(record and (record.lease, record.beat))
         gone = not record or record.released or record.holder.known_dead() or self._learner_silence.too_long
-        if gone and (reason := self._run.stop_reason()) is not None:
-            self._shutdown.request(reason)
+        if gone and stop_reason is not None:
+            self._shutdown.request(stop_reason)
         wanted = record.progress.evaluate_version if record else None
         return None if wanted is None or read_evaluation(self._run, wanted) else wanted
 

@@ -16,7 +16,7 @@ from rbi.store.counters import Counter
 from rbi.store.heartbeat import HeartbeatWriter
 from rbi.store.metrics import MetricsLog
 from rbi.store.patience import persist
-from rbi.store.progress import LeaseRecord, Progress, read_lease
+from rbi.store.progress import LeaseRecord, Progress, read_orders
 from rbi.store.pulse import Silence
 from rbi.store.run import Run
 from rbi.store.shard import Shard
@@ -93,9 +93,8 @@ class Link:
         return False
 
     def look(self) -> None:
-        record = self._persist(lambda: read_lease(self._run))
+        record = self._persist(self._read_orders)
         self.progress = record.progress if record else Progress()
-        self._persist(self._check_stop)
         self._heartbeat.slow_down_for(len(self.progress.live_players))
         self._abandonment.note(record, self._heartbeat.failing)
 
@@ -135,15 +134,16 @@ class Link:
             return f"{free} MB of memory is free, which is below player.min_free_memory_mb ({least})"
         return None
 
-    def _check_stop(self) -> None:
-        if (reason := self._run.stop_reason()) is not None:
-            self._shutdown.request(reason)
+    def _read_orders(self) -> LeaseRecord | None:
+        record, stop_reason = read_orders(self._run)
+        if stop_reason is not None:
+            self._shutdown.request(stop_reason)
+        return record
 
     def _persist(self, act: Callable[[], Result]) -> Result:
         def on_pause(reason: str) -> None:
             self._heartbeat.update(state="paused", reason=reason)
             with contextlib.suppress(OSError):
-                self._check_stop()
-                self._abandonment.note(read_lease(self._run), disk_fails=True)
+                self._abandonment.note(self._read_orders(), disk_fails=True)
 
         return persist(act, self._shutdown, on_pause)

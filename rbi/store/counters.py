@@ -9,6 +9,7 @@ from rbi.store import files
 
 BLOCK_SIZE = 1000
 LOCK_SECONDS = 2.0
+_LOCK_POLL_SECONDS = 0.25
 
 
 class Counter:
@@ -34,7 +35,8 @@ class Counter:
         with contextlib.ExitStack() as held:
             # A lock that is unsupported, or held by a dead node, must cost no more than this wait.
             with contextlib.suppress(OSError, NotImplementedError):
-                held.enter_context(FileLock(self._folder / "lock", timeout=LOCK_SECONDS))
+                lock = FileLock(self._folder / "lock", timeout=LOCK_SECONDS)
+                held.enter_context(lock.acquire(poll_interval=_LOCK_POLL_SECONDS))
             block = self._proposal()
             while not files.claim(self._folder / f"{block}.claim"):
                 block += 1

@@ -123,6 +123,8 @@ class Discovery:
         watch.failing_since = math.inf
         if data is not None:
             watch.next_shard += 1
+            if watch.state == "live" and watch.beat is not None:  # A shard proves life as a heartbeat does.
+                watch.checked_at = now
         elif promised:
             self._put_aside(shard, watch, "is missing")
         elif watch.state != "live" and not refreshed:

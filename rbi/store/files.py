@@ -5,6 +5,7 @@ import errno
 import os
 import secrets
 import threading
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TypeVar
 
@@ -121,9 +122,17 @@ def names_in(folder: Path) -> list[str]:
         return []
 
 
-def numbers_in(folder: Path, suffix: str = "") -> list[int]:
-    """The numbers of the entries named `<number><suffix>`, rising."""
-    stems = (name.removesuffix(suffix) for name in names_in(folder) if name.endswith(suffix))
+def numbers_in(folder: Path, suffix: str = "", prefix: str = "") -> list[int]:
+    return numbers_among(names_in(folder), suffix, prefix)
+
+
+def numbers_among(names: Iterable[str], suffix: str, prefix: str) -> list[int]:
+    """The numbers of the entries named `<prefix><number><suffix>`, rising."""
+    stems = (
+        name[len(prefix) :].removesuffix(suffix)
+        for name in names
+        if name.startswith(prefix) and name.endswith(suffix)
+    )
     return sorted(int(stem) for stem in stems if stem.isascii() and stem.isdigit())
 
 

@@ -9,7 +9,7 @@ from rbi.machine.identity import ProcessIdentity
 from rbi.machine.shutdown import Shutdown
 from rbi.store import checkpoints, files, snapshots
 from rbi.store.patience import persist
-from rbi.store.progress import LeaseRecord, Progress, read_lease
+from rbi.store.progress import LEASE_PREFIX, LeaseRecord, Progress, lease_path, read_lease
 from rbi.store.pulse import BEATS_PER_TIMEOUT, Pulse, Silence
 from rbi.store.run import Run
 
@@ -27,7 +27,7 @@ class Lease:
 
     def __init__(self, run: Run, silence_seconds: float, shutdown: Shutdown) -> None:
         """Take the lease, once its holder has released it, died or been silent for long enough."""
-        self._folder = run.control / "learner"
+        self._run = run
         self.number = persist(lambda: _claim(run, silence_seconds, shutdown), shutdown)
         self._record, self.first_version = persist(lambda: _inherit(run, self.number), shutdown)
         self._beats = 0
@@ -53,8 +53,8 @@ class Lease:
         self.publish(self.progress.model_copy(update=changes))
 
     def check(self) -> None:
-        files.refresh(self._folder)
-        if (self._folder / f"{self.number + 1}.claim").exists():
+        files.refresh(self._run.control)
+        if lease_path(self._run, self.number + 1, ".claim").exists():
             raise LeaseLostError("Another learner has taken over this run, so this one ends.")
 
     def __enter__(self) -> Self:
@@ -65,12 +65,12 @@ class Lease:
             self.amend(state="failed", reason=str(error))
         self._record = self._record.model_copy(update={"released": True})
         self._pulse.close()
-        files.announce(self._folder)
+        files.announce(self._run.control)
 
     def _beat(self) -> None:
         self._beats += 1
         record = self._record.model_copy(update={"beat": self._beats})
-        files.write_record(self._folder / f"{self.number}.json", record)
+        files.write_record(lease_path(self._run, self.number), record)
 
 
 def live_holder(run: Run, silence_seconds: float, shutdown: Shutdown) -> ProcessIdentity | None:
@@ -79,7 +79,7 @@ def live_holder(run: Run, silence_seconds: float, shutdown: Shutdown) -> Process
 
 
 def _newest_claim(run: Run) -> int:
-    return max(files.numbers_in(run.control / "learner", ".claim"), default=0)
+    return max(files.numbers_in(run.control, ".claim", LEASE_PREFIX), default=0)
 
 
 def _claim(run: Run, silence_seconds: float, shutdown: Shutdown) -> int:
@@ -87,7 +87,7 @@ def _claim(run: Run, silence_seconds: float, shutdown: Shutdown) -> int:
         previous = _newest_claim(run)
         if holder := _watch(run, previous, silence_seconds, shutdown):
             raise UsageError(f"{run.path} already has a learner: {holder}. `rbi stop` ends it.")
-        if files.claim(run.control / "learner" / f"{previous + 1}.claim"):
+        if files.claim(lease_path(run, previous + 1, ".claim")):
             return previous + 1
 
 

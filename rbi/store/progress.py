@@ -1,5 +1,6 @@
-"""control/learner/<lease>.json: all that the learner tells the others."""
+"""control/learner-<lease>.json: all that the learner tells the others."""
 
+from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel
@@ -7,7 +8,9 @@ from pydantic import BaseModel
 from rbi.machine.identity import ProcessIdentity
 from rbi.store import files
 from rbi.store.evaluations import Evaluation
-from rbi.store.run import Run
+from rbi.store.run import STOP_FILE, Run
+
+LEASE_PREFIX = "learner-"
 
 LearnerState = Literal["starting", "learning", "waiting", "finished", "interrupted", "failed"]
 
@@ -52,11 +55,24 @@ class LeaseRecord(BaseModel):
     progress: Progress = Progress()
 
 
+def lease_path(run: Run, lease: int, suffix: str = ".json") -> Path:
+    return run.control / f"{LEASE_PREFIX}{lease}{suffix}"
+
+
 def read_lease(run: Run) -> LeaseRecord | None:
     """Read the newest lease's record. What older leases still write is never seen."""
-    folder = run.control / "learner"
-    for lease in reversed(files.numbers_in(folder, ".json")):
-        if record := files.read_status(folder / f"{lease}.json", LeaseRecord, refreshed=True):
+    return _newest_record(run, files.names_in(run.control))
+
+
+def read_orders(run: Run) -> tuple[LeaseRecord | None, str | None]:
+    """The newest lease's record and the reason to stop, for the price of one listing and one read."""
+    names = files.names_in(run.control)
+    return _newest_record(run, names), run.stop_reason() if STOP_FILE in names else None
+
+
+def _newest_record(run: Run, names: list[str]) -> LeaseRecord | None:
+    for lease in reversed(files.numbers_among(names, ".json", LEASE_PREFIX)):
+        if record := files.read_status(lease_path(run, lease), LeaseRecord, refreshed=True):
             return record
     return None
 

@@ -14,10 +14,10 @@ from rbi.errors import DamagedFileError, UsageError
 from rbi.store import files
 
 FORMAT_VERSION = 1
+STOP_FILE = "stop.json"
 
 _FOLDERS = (
     "counters",
-    "control/learner",
     "control/deleted",
     "players",
     "trajectories",
@@ -159,19 +159,19 @@ class Run:
 
     def request_stop(self, reason: str) -> None:
         self.control.mkdir(exist_ok=True)
-        files.write_record(self.control / "stop.json", _StopRequest(reason=reason))
+        files.write_record(self.control / STOP_FILE, _StopRequest(reason=reason))
         files.announce(self.control)
 
     def stop_reason(self) -> str | None:
         try:
-            request = files.read_record(self.control / "stop.json", _StopRequest)
+            request = files.read_record(self.control / STOP_FILE, _StopRequest)
         except DamagedFileError:
             return "control/stop.json exists"  # `touch` works too.
         return request.reason if request else None
 
     def clear_stop(self) -> None:
         files.refresh(self.control)
-        (self.control / "stop.json").unlink(missing_ok=True)
+        (self.control / STOP_FILE).unlink(missing_ok=True)
         files.announce(self.control)
 
 
