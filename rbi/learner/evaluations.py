@@ -13,10 +13,10 @@ class EvaluationPlan:
     def __init__(self, run: Run, settings: Settings, inherited: Progress) -> None:
         self.latest = inherited.latest_evaluation
         self.best = inherited.best_evaluation
-        self.requested: int | None = None
+        self.requested = inherited.evaluate_version  # Its answer may be there, or nearly done.
         self._run, self._settings = run, settings.eval
         self.job = EvaluatorWatch(run, settings.store.lost_seconds)
-        self._last_requested = 0
+        self._last_requested = self.requested or 0
         self._requested_at = time.monotonic()
         self._last_cpu_seconds = 0.0
 

@@ -58,7 +58,7 @@ class Storm:
         self.faults[kind.__name__] += 1
         self.published.note()
         kind()
-        time.sleep(self._rng.uniform(0, 1.5))
+        time.sleep(self._rng.uniform(0, 0.6))
         self._assert_running()
 
     def kill(self):
@@ -172,7 +172,7 @@ def test_a_short_storm_loses_no_published_step_and_counts_none_twice(tmp_path, d
 @pytest.mark.long
 @pytest.mark.timeout(2400)
 def test_the_agent_learns_through_a_long_storm(tmp_path, disk):
-    with contextlib.closing(Storm(tmp_path, disk, 2)) as storm:
+    with contextlib.closing(Storm(tmp_path, disk, 2, "eval.every_seconds=1")) as storm:
 
         def solved():
             best = read_progress(storm.run).best_evaluation
@@ -181,6 +181,9 @@ def test_the_agent_learns_through_a_long_storm(tmp_path, disk):
         while storm.faults.total() < 200 or not solved():  # The faults never let up.
             assert storm.faults.total() < 600
             storm.strike()
+            if storm.faults.total() % 2:  # Two faults overlap, and then it gets a moment to learn.
+                updates = read_progress(storm.run).updates
+                storm.learn_on(lambda progress, updates=updates: progress.updates > updates + 30)
         storm.finish()
 
         score = rbi_json("eval", storm.run.path, "--episodes=100")["mean"]

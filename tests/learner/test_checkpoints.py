@@ -8,11 +8,13 @@ from rbi.errors import RunError
 from rbi.inspect.verify import verify
 from rbi.launch.prepare import create_run, load_settings
 from rbi.learner.training import NotFiniteError
+from rbi.machine.shutdown import Shutdown
+from rbi.player.evaluation import Evaluator
 from rbi.store import files, snapshots
 from rbi.store.checkpoints import valid_checkpoints
 from rbi.store.progress import read_progress
 from tests.support.learning import learn_until, learner_on, read_all
-from tests.support.processes import QUICK
+from tests.support.processes import QUICK, wait_for
 from tests.support.rig import HandPlayer
 
 SMALL = [*QUICK, "replay.steps=1500", "replay.samples_per_step=null", "learner.snapshot_updates=5"]
@@ -155,6 +157,17 @@ def test_with_no_checkpoint_the_newest_weights_are_the_start(tmp_path):
         assert second.training.effort.updates == 10
         state = export_state(second.training.team.own.agent.networks)
         np.testing.assert_equal(state, export_state(first.training.team.own.agent.networks))
+
+
+def test_an_evaluation_that_a_killed_learner_asked_for_still_counts(tmp_path):
+    run, settings, _ = start(tmp_path, "eval.cpu_share=1", "eval.every_seconds=0", "eval.episodes=1")
+    with learner_on(run, settings) as first:
+        wait_for(lambda: first.step() or read_progress(run).evaluate_version)
+    asked = read_progress(run).evaluate_version
+    Evaluator(run, settings, 1, False, Shutdown())._answer(asked)
+    with learner_on(run, settings) as second:
+        second.step()
+    assert read_progress(run).best_evaluation.weights_version == asked
 
 
 def test_a_failed_evaluator_costs_no_training(tmp_path):
