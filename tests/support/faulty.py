@@ -14,6 +14,7 @@ _FLAKY_SHARE = 0.2
 
 def run_command(arguments, folder, disk, log, seed):
     """`disk` is a shared value: one of the four states above."""
+    os.setpgid(0, 0)  # In a test run that is orphaned, a stopped process would bring SIGHUP on its group.
     output = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     os.dup2(output, 1)
     os.dup2(output, 2)
