@@ -1,8 +1,13 @@
 from setuptools import find_packages, setup
 
-# The presets live in configs/, and are installed as rbi/presets/.
+# configs/ and data/ are installed as rbi/presets/ and rbi/data/.
 setup(
-    packages=[*find_packages(include=["rbi", "rbi.*"]), "rbi.presets"],
-    package_dir={"rbi.presets": "configs"},
-    package_data={"rbi": ["py.typed"], "rbi.presets": ["*.yaml"]},
+    packages=[*find_packages(include=["rbi", "rbi.*"]), "rbi.presets", "rbi.data"],
+    package_dir={"rbi.presets": "configs", "rbi.data": "data"},
+    package_data={
+        "rbi": ["py.typed"],
+        "rbi.viewer": ["static/*"],
+        "rbi.presets": ["*.yaml"],
+        "rbi.data": ["*.csv", "*.md", "sample/**/*"],
+    },
 )

@@ -16,6 +16,8 @@ class Check:
     at_most: float = math.inf
     seeds: tuple[int, ...] = (1,)
     overrides: tuple[str, ...] = ()
+    teacher: str | None = None
+    """A preset that is trained first. The check then learns from that run's stored data alone."""
 
     @property
     def has_target(self) -> bool:
@@ -57,6 +59,15 @@ def pong(agent: str, at_least: float = -math.inf, minutes: float = 45) -> Check:
 CHECKS = [
     *map(cartpole, AGENTS),
     *map(acrobot, AGENTS),
+    Check(
+        "apex-cartpole-offline",
+        "apex-cartpole",
+        5,
+        games=100,
+        at_least=400,
+        seeds=(1, 2, 3),
+        teacher="r2d2-cartpole",
+    ),
     recall("r2d2"),
     recall("rbi_rnn"),
     recall_without_memory("rbi-recall", "rbi-cartpole", "env.id=rbi/Recall-v0", "eval.episodes=128"),

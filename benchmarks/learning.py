@@ -42,15 +42,11 @@ def rbi(*arguments: object) -> str:
 
 
 def train(check: Check, seed: int, folder: Path) -> None:
-    rbi(
-        "train",
-        check.preset,
-        "--run",
-        folder,
-        f"seed={seed}",
-        f"stop.minutes={check.minutes}",
-        *check.overrides,
-    )
+    common, data = [f"seed={seed}", f"stop.minutes={check.minutes}"], []
+    if check.teacher:
+        data = ["--data", f"{folder}-teacher"]
+        rbi("train", check.teacher, "--run", data[1], *common)
+    rbi("train", check.preset, "--run", folder, *common, *data, *check.overrides)
 
 
 def score(check: Check, seed: int, folder: Path) -> Result:

@@ -8,4 +8,5 @@ ruff check .
 ruff format --check .
 mypy
 lint-imports
+python -m compileall -q rbi tests  # The tests start hundreds of processes, which may not write bytecode.
 exec pytest --numprocesses 2 "$@"

@@ -19,3 +19,9 @@ def test_an_installed_copy_has_the_command_and_its_presets(tmp_path):
 
     assert [line.split()[0] for line in listing.splitlines()[1:]] == list(preset_paths())
     assert {path.stem for path in target.glob("rbi/presets/*.yaml")} == set(preset_paths())
+    assert (target / "rbi/viewer/static/app.js").is_file() and (
+        target / "rbi/data/atari_scores.csv"
+    ).is_file()
+    subprocess.run(
+        [target / "bin/rbi", "verify", "sample"], cwd=tmp_path, env={"PYTHONPATH": str(target)}, check=True
+    )

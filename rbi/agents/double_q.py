@@ -4,10 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rbi.agents.details import value_details
 from rbi.agents.diagnostics import value_diagnostics
 from rbi.agents.exploration import Explorer
 from rbi.agents.interface import Batch, Decision, Percept, Seat, Standing, Update
-from rbi.agents.losses import pick, regression_losses, weighted_mean
+from rbi.agents.losses import greedy_policy, pick, regression_losses, weighted_mean
 from rbi.agents.networks import Sight
 from rbi.agents.returns import ValueScale
 from rbi.agents.settings import DoubleQSettings
@@ -18,15 +19,23 @@ class DoubleQ(ValueAgent):
     settings: DoubleQSettings
 
     def actor(self, seat: Seat) -> "GreedyActor":
-        return GreedyActor(self, Explorer(self.settings.exploration, seat))
+        return GreedyActor(self, Explorer(self.settings.exploration, seat), seat.explain)
 
     def trainer(self) -> "DoubleQTrainer":
         return DoubleQTrainer(self)
 
+    def intended_policy(self, percept: Percept, memory: Tensor) -> tuple[Tensor, Tensor]:
+        outputs, memory = self.q(Sight.of(percept, self.inputs, self.settings), memory)
+        return greedy_policy(self.expected(outputs[0])), memory
+
+    def expected(self, outputs: Tensor) -> Tensor:
+        """One number for each action, from the network's outputs."""
+        return outputs
+
 
 class GreedyActor:
-    def __init__(self, agent: DoubleQ, explorer: Explorer) -> None:
-        self._agent, self._explorer = agent, explorer
+    def __init__(self, agent: DoubleQ, explorer: Explorer, explain: bool) -> None:
+        self._agent, self._explorer, self._explain = agent, explorer, explain
         self._one_hot = np.eye(agent.spaces.action_size, dtype=np.float32)
 
     def act(self, percept: Percept, memory: Tensor, standing: Standing) -> Decision:
@@ -43,7 +52,8 @@ class GreedyActor:
             "q": q[np.arange(len(q)), choice.action],
             "value": q.max(1),
         }
-        return Decision(choice.action, recorded, memory, choice.epsilon)
+        details = value_details(q, recorded["value"], choice, self._explain)
+        return Decision(choice.action, recorded, memory, choice.epsilon, details)
 
 
 class DoubleQTrainer(ValueTrainer[DoubleQ]):

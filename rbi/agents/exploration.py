@@ -15,6 +15,7 @@ _HOLD_EXPONENT = 1.5
 class Choice(NamedTuple):
     action: np.ndarray  # [K]
     probability: np.ndarray  # [K], mu(action).
+    acting: np.ndarray  # [K, A], mu.
     policy: np.ndarray  # [K, A], pi: uniform in the warm-up, and never mixed with epsilon.
     epsilon: np.ndarray  # [K], before the gate.
 
@@ -41,7 +42,7 @@ class _Holds:
 
     def sample(
         self, policy: np.ndarray, epsilon: np.ndarray, percept: Percept
-    ) -> tuple[np.ndarray, np.ndarray]:
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Holds start so rarely that they fill a share `epsilon` [K, 1] of the steps."""
         envs, actions = percept.envs, policy.shape[1]
         start = epsilon / (epsilon + (1 - epsilon) * (self._chances @ self._lengths))
@@ -54,7 +55,7 @@ class _Holds:
         began = self._rng.random(len(envs)) * probability < start[:, 0] / actions
         lengths = self._rng.choice(self._lengths, len(envs), p=self._chances)
         self._left[envs], self._action[envs] = np.where(held, self._left[envs], began * lengths) - 1, action
-        return action, probability
+        return action, probability, mu
 
 
 class Explorer:
@@ -79,8 +80,8 @@ class Explorer:
         in_force = (epsilon * self._gate(percept, standing))[:, None]
         if self._holds:
             return Choice(*self._holds.sample(policy, in_force, percept), policy, epsilon)
-        action, probability = sample_actions((1 - in_force) * policy + in_force / actions, self._seat.rng)
-        return Choice(action, probability, policy, epsilon)
+        mu = (1 - in_force) * policy + in_force / actions
+        return Choice(*sample_actions(mu, self._seat.rng), mu, policy, epsilon)
 
     def _take_place(self, index: int, players: int) -> None:
         """Players interleave on the ladder, so that each of them spans it."""

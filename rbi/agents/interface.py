@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from rbi.agents.settings import AgentSettings
 from rbi.config.spaces import Spaces
+from rbi.errors import UsageError
 
 
 class Seat(NamedTuple):
@@ -26,6 +27,7 @@ class Seat(NamedTuple):
     rng: np.random.Generator
     evaluation: bool = False
     variant: str | None = None  # One of `Agent.variants`.
+    explain: bool = False  # Whether decisions should have all their details, whatever they cost.
 
 
 class Standing(NamedTuple):
@@ -52,6 +54,7 @@ class Decision(NamedTuple):
     recorded: Mapping[str, np.ndarray]  # [K, ...] for each name in `Agent.recorded`.
     memory: Tensor  # [K, memory_size], passed to the next call of `act`.
     epsilon: np.ndarray  # [K], how much each environment explores. For the logs.
+    details: Mapping[str, np.ndarray] = {}  # [K, ...], stored for people to look at, and never trained on.
 
 
 @dataclass
@@ -114,6 +117,12 @@ class Agent(ABC):
 
     @abstractmethod
     def trainer(self) -> Trainer: ...
+
+    def intended_policy(self, percept: Percept, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """The action probabilities [K, A] with no exploration, and the next memory, by torch alone."""
+        raise UsageError(
+            f"Agent {self.settings.agent} does not define intended_policy, which an export needs."
+        )
 
     def first_priorities(self, trace: Trace) -> Tensor:
         """Priorities [B] of new windows, with the player's recorded outputs standing in for the networks."""

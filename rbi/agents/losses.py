@@ -15,6 +15,10 @@ def pick(values: Tensor, actions: Tensor) -> Tensor:
     return values.gather(-1, actions.unsqueeze(-1)).squeeze(-1)
 
 
+def greedy_policy(q: Tensor) -> Tensor:
+    return functional.one_hot(q.argmax(-1), q.shape[-1]).to(q.dtype)
+
+
 def regression_losses(errors: Tensor, huber: float | None) -> Tensor:
     """error ** 2 / 2, continued as a line beyond `huber`."""
     if huber is None:

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from rbi.agents.inputs import Inputs, tile_size
 from rbi.agents.interface import Percept
-from rbi.agents.returns import clip_rewards
+from rbi.agents.rewards import clip_rewards
 from rbi.agents.settings import AgentSettings, NetworkSettings, RecurrentNetworkSettings
 from rbi.config.spaces import Spaces
 

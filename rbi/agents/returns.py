@@ -1,13 +1,9 @@
 """Rewards, returns and value rescaling, as pure functions."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
-
-from rbi.agents.settings import AgentSettings
 
 _RESCALE_SLOPE = 1e-3
 
@@ -34,19 +30,6 @@ class ValueScale(NamedTuple):
 
     def to_rewards(self, outputs: Tensor) -> Tensor:
         return unscale(outputs) if self.rescaled else outputs
-
-
-def clip_rewards(rewards: Tensor, settings: AgentSettings) -> Tensor:
-    return rewards.clamp(*settings.reward_clip) if settings.reward_clip else rewards
-
-
-def training_rewards(fields: Mapping[str, Tensor], settings: AgentSettings) -> tuple[Tensor, Tensor]:
-    """Return each step's training reward, and whether the step is cut: whether the return ends with it."""
-    cut = fields["terminated"] | fields["life_lost"] if settings.life_cut else fields["terminated"]
-    rewards = clip_rewards(fields["reward"], settings)
-    if settings.termination_reward:
-        rewards = rewards + settings.termination_reward * (cut & ~fields["truncated"])
-    return rewards, cut
 
 
 class NStep(NamedTuple):
@@ -81,19 +64,3 @@ def n_step_returns(rewards: Tensor, cut: Tensor, acted: Tensor, *, gamma: float,
         discount = discount * step_discounts[k : k + length]
         ahead = ahead + taking
     return NStep(total, discount, ahead)
-
-
-def monte_carlo_returns(fields: Mapping[str, np.ndarray], settings: AgentSettings) -> np.ndarray:
-    """G_t = r_t + gamma (1 - cut_t) G_{t+1} for the last T steps of one episode, with G_T = 0."""
-    rewards, cut = training_rewards(
-        {name: torch.from_numpy(array) for name, array in fields.items()}, settings
-    )
-    gamma, later, returns = settings.gamma, 0.0, []
-    for reward, is_cut in zip(reversed(rewards.tolist()), reversed(cut.tolist()), strict=True):
-        later = reward if is_cut else reward + gamma * later
-        returns.append(later)
-    return np.array(returns[::-1], np.float32)
-
-
-RETURN_FIELDS = ("reward", "terminated", "truncated", "life_lost")
-"""The fields that `training_rewards` reads."""

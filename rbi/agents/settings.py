@@ -69,6 +69,12 @@ class AgentSettings(Settings):
             raise ValueError(f"reward_clip {list(self.reward_clip)} is empty: its min must be below its max")
         return self
 
+    @model_validator(mode="after")
+    def _can_learn_from_others(self) -> Self:
+        if self.offline.runs and self.on_policy_lag is not None:
+            raise ValueError(f"{self.agent} is on-policy, so it cannot learn from offline.runs")
+        return self
+
     @property
     def window(self) -> Window:
         raise NotImplementedError
@@ -77,6 +83,11 @@ class AgentSettings(Settings):
     def on_policy_lag(self) -> int | None:
         """Set by an on-policy agent: each window is used once, and only within this many snapshots."""
         return None
+
+    @property
+    def trained_fields(self) -> tuple[str, ...]:
+        """Those of its recorded fields that its loss reads, and so that other runs' data must have."""
+        return ()
 
     def check_ranks(self, ranks: int) -> None:
         """Each rank of the learner trains on an equal part of each batch."""

@@ -9,7 +9,8 @@ from torch import Tensor
 from rbi.agents.inputs import Inputs
 from rbi.agents.interface import Batch, Trace
 from rbi.agents.networks import Network, Sight
-from rbi.agents.returns import ValueScale, clip_rewards, n_step_returns, training_rewards
+from rbi.agents.returns import ValueScale, n_step_returns
+from rbi.agents.rewards import clip_rewards, training_rewards
 from rbi.agents.settings import ValueSettings
 from rbi.agents.window import Window
 

@@ -11,7 +11,7 @@ from rbi.machine.compute import prepare_for_compute
 
 log = logging.getLogger(__name__)
 
-NAMES = ("memory", "sampling", "disk", "player", "learner", "folder", "writers")
+NAMES = ("memory", "sampling", "disk", "player", "learner", "episodes", "folder", "writers")
 
 
 def run_benchmarks(only: Sequence[str], quick: bool) -> list[Result]:
@@ -21,7 +21,7 @@ def run_benchmarks(only: Sequence[str], quick: bool) -> list[Result]:
                 f"Unknown benchmark '{name}'.{suggestion(name, NAMES)} There are: {', '.join(NAMES)}."
             )
     prepare_for_compute(1)
-    from rbi.bench import folder, learning, playing, sampling, space, writers
+    from rbi.bench import episodes, folder, learning, playing, sampling, space, writers
 
     # Memory comes first, before others have left freed pages for it to reuse.
     benchmarks = (
@@ -30,6 +30,7 @@ def run_benchmarks(only: Sequence[str], quick: bool) -> list[Result]:
         space.measure_disk,
         playing.measure_player,
         learning.measure_learner,
+        episodes.measure_episodes,
         folder.measure_folder,
         writers.measure_writers,  # Last, since its count of calls leaves a hook behind.
     )

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from rbi import __version__
-from rbi.cli import cluster, inspecting, output, running
+from rbi.cli import cluster, episodes, inspecting, output, replaying, running, sharing
 from rbi.errors import RunError, UsageError
 
 app = typer.Typer(
@@ -17,13 +17,13 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in (running.train, cluster.submit, running.init, running.learn, running.play, running.stop):
-    app.command()(_command)
-app.command("eval")(running.evaluate)
-for _report in (inspecting.status, inspecting.episodes, inspecting.verify, inspecting.configs):
-    app.command()(_report)
-app.command()(cluster.doctor)
-app.command()(running.bench)
+for _command in (
+    *(running.train, cluster.submit, running.init, running.learn, running.play, running.stop),
+    *(inspecting.status, running.evaluate, sharing.view, episodes.episodes, episodes.show),
+    *(replaying.replay, replaying.demo, sharing.report, sharing.export),
+    *(inspecting.verify, inspecting.configs, cluster.doctor, running.bench),
+):
+    app.command("eval" if _command is running.evaluate else None)(_command)
 
 
 def _print_version(asked: bool) -> None:

@@ -1,9 +1,13 @@
 """Arguments that several commands share."""
 
+import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from rbi.config.bundled import locate_run
+from rbi.errors import UsageError
 
 
 def _expand(path: Path) -> Path:
@@ -12,6 +16,19 @@ def _expand(path: Path) -> Path:
 
 RunArgument = Annotated[Path, typer.Argument(metavar="RUN", callback=_expand, help="A run folder.")]
 PathArgument = Annotated[Path, typer.Argument(metavar="PATH", callback=_expand, help="Where runs will be.")]
+StoredRunArgument = Annotated[
+    Path, typer.Argument(metavar="RUN", callback=locate_run, help="A run folder, or `sample`.")
+]
+EpisodeArgument = Annotated[str, typer.Argument(metavar="EPISODE", help="An id, or best, worst or latest.")]
+Kind = Annotated[str, typer.Option(help="Which episodes: training, evaluation, demo or all.")]
+Weights = Annotated[str, typer.Option(help="best (else the latest), latest, or a version.")]
+Data = Annotated[
+    list[Path] | None,
+    typer.Option("--data", metavar="RUN", help="Learn from this stored run, with no players."),
+]
+WarmStart = Annotated[
+    list[Path] | None, typer.Option(metavar="RUN", help="Fill the replay from this stored run first.")
+]
 RunOption = Annotated[Path, typer.Option("--run", metavar="RUN", callback=_expand, help="The run folder.")]
 Config = Annotated[str, typer.Argument(metavar="CONFIG", help="A preset's name or a YAML file.")]
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Override settings.")]
@@ -24,3 +41,14 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and 
 
 def with_players(overrides: list[str] | None, players: int | None) -> list[str]:
     return [*(overrides or []), *([f"players={players}"] if players else [])]
+
+
+def with_data(
+    overrides: list[str] | None, data: list[Path] | None, warm_start: list[Path] | None
+) -> list[str]:
+    if data and warm_start:
+        raise UsageError("Give --data or --warm-start, not both. offline.updates=N trains offline first.")
+    if not (runs := data or warm_start):
+        return overrides or []
+    listed = json.dumps([str(run) for run in runs], ensure_ascii=False)
+    return [f"offline.runs={listed}", f"offline.updates={'null' if data else 0}", *(overrides or [])]

@@ -7,7 +7,17 @@ from typing import Annotated
 import typer
 
 from rbi.cli import output
-from rbi.cli.arguments import Json, Overrides, PathArgument, Players, RunOption, with_players
+from rbi.cli.arguments import (
+    Data,
+    Json,
+    Overrides,
+    PathArgument,
+    Players,
+    RunOption,
+    WarmStart,
+    with_data,
+    with_players,
+)
 from rbi.errors import UsageError
 
 
@@ -19,6 +29,8 @@ def submit(
     ] = None,
     overrides: Overrides = None,
     players: Players = None,
+    data: Data = None,
+    warm_start: WarmStart = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print the scripts, and change nothing.")
     ] = False,
@@ -34,7 +46,7 @@ def submit(
 
     if config and is_override(config):
         overrides, config = [config, *(overrides or [])], None
-    overrides = with_players(overrides, players)
+    overrides = with_data(with_players(overrides, players), data, warm_start)
     if config:
         settings = prepare.load_settings(config, overrides)
     elif Run.exists(run):

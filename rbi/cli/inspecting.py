@@ -8,14 +8,14 @@ from typing import Annotated
 import typer
 
 from rbi.cli import output
-from rbi.cli.arguments import Json, Overrides, RunArgument
+from rbi.cli.arguments import Json, Overrides, StoredRunArgument
 from rbi.errors import UsageError
 
 _WATCH_SECONDS = 2
 
 
 def status(
-    run: RunArgument,
+    run: StoredRunArgument,
     watch: Annotated[
         bool, typer.Option("--watch", help="Keep showing it, until every job has ended.")
     ] = False,
@@ -50,36 +50,7 @@ def status(
         print(*status_lines(now, all_players), sep="\n")
 
 
-def episodes(
-    run: RunArgument,
-    evaluation: Annotated[
-        bool, typer.Option("--evaluation", help="List evaluation episodes instead.")
-    ] = False,
-    unfinished: Annotated[bool, typer.Option("--all", help="Also those in progress or abandoned.")] = False,
-    json: Json = False,
-) -> None:
-    """List finished training episodes, with their unclipped scores.
-
-    Example: rbi episodes runs/pong --json
-    """
-    from rbi.inspect.episodes import evaluation_episodes, training_episodes
-    from rbi.store.run import Run
-
-    stored = (evaluation_episodes if evaluation else training_episodes)(Run.open(run))
-    listed = [episode for episode in stored if unfinished or episode.finished]
-    if json:
-        output.print_json([episode.model_dump() for episode in listed])
-    else:
-        output.print_table(
-            ["id", "score", "length", "player", "weights", "epsilon", "ending"],
-            [
-                (e.id, e.score, e.length, e.player, e.weights_version, round(e.epsilon, 4), e.ending)
-                for e in listed
-            ],
-        )
-
-
-def verify(run: RunArgument, json: Json = False) -> None:
+def verify(run: StoredRunArgument, json: Json = False) -> None:
     """Check every stored file. Exits with 1 if one is damaged or missing.
 
     Example: rbi verify runs/pong

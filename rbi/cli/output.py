@@ -1,13 +1,18 @@
 """Printing that is clean on a terminal, in a pipe and in a log."""
 
 import contextlib
+import itertools
 import json
 import logging
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from rbi.errors import UsageError
+
+_COUNT_SECONDS = 0.3
 _UNITS = ("B", "kB", "MB", "GB", "TB", "PB", "EB", "ZB")
 
 
@@ -32,18 +37,44 @@ def print_json(document: Any) -> None:
     print(json.dumps(document, indent=2))
 
 
+def print_rows(header: Sequence[str], rows: Sequence[Sequence[object]], as_json: bool, as_csv: bool) -> None:
+    if as_json and as_csv:
+        raise UsageError("Give --json or --csv, not both.")
+    if as_json:
+        from pydantic_core import to_json  # Many times quicker than json, on a long list.
+
+        print(
+            to_json(
+                [dict(zip(header, row, strict=True)) for row in rows], indent=2, inf_nan_mode="null"
+            ).decode()
+        )
+    elif as_csv:
+        from rbi.export.tables import write_csv
+
+        write_csv(sys.stdout, header, rows)
+    else:
+        print_table(header, rows)
+
+
+def note(text: str | None) -> None:
+    if text:
+        print(f"Note: {plain(text)}", file=sys.stderr)
+
+
 def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    print(*table(header, rows), sep="\n")
+    print("\n".join(table(header, rows)))
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> Iterator[str]:
     """Numbers align to the right."""
-    cells = [list(header), *([_cell(value) for value in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    numeric = [isinstance(value, int | float) for value in (rows[0] if rows else header)]
-    for line in cells:
-        aligned = (c.rjust(w) if n else c.ljust(w) for c, w, n in zip(line, widths, numeric, strict=True))
-        yield "  ".join(aligned).rstrip()
+    columns = []
+    for name, *values in zip(header, *rows, strict=True):
+        texts = {value: _cell(value) for value in set(values)}  # Most columns have few different values.
+        cells = [name, *map(texts.__getitem__, values)]
+        align = str.rjust if any(isinstance(value, int | float) for value in values[:50]) else str.ljust
+        width = max(map(len, cells))
+        columns.append(list(map(align, cells, itertools.repeat(width))))
+    return ("  ".join(line).rstrip() for line in zip(*columns, strict=True))
 
 
 def size(count: float) -> str:
@@ -52,11 +83,11 @@ def size(count: float) -> str:
 
 def plain(text: str) -> str:
     """Text from a run folder must not drive the terminal."""
-    return "".join(character if character.isprintable() else " " for character in text)
+    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
 
 
 def _cell(value: object) -> str:
-    return f"{value:.6g}" if isinstance(value, float) else plain(str(value))
+    return f"{value:.6g}" if isinstance(value, float) else "" if value is None else plain(str(value))
 
 
 @contextlib.contextmanager
@@ -73,3 +104,20 @@ def live_text() -> Iterator[Callable[[str], None]]:
         console=Console(stderr=True), auto_refresh=False, transient=True, redirect_stdout=False
     ) as live:
         yield lambda text: live.update(Text(text), refresh=True)
+
+
+@contextlib.contextmanager
+def counting(text: str) -> Iterator[Callable[[int], None]]:
+    """Yield a function that shows a count in `text` now and then, once the work has proved to be slow."""
+    due = time.monotonic() + _COUNT_SECONDS
+    with contextlib.ExitStack() as stack:
+        shows: list[Callable[[str], None]] = []
+
+        def count(number: int) -> None:
+            nonlocal due
+            if time.monotonic() >= due:
+                shows[:] = shows or [stack.enter_context(live_text())]
+                shows[0](text.format(f"{number:,}"))
+                due = time.monotonic() + _COUNT_SECONDS
+
+        yield count

@@ -6,11 +6,32 @@ from typing import Annotated
 import typer
 
 from rbi.cli import output
-from rbi.cli.arguments import Config, Json, Overrides, Players, RunArgument, RunOption, Threads, with_players
+from rbi.cli.arguments import (
+    Config,
+    Data,
+    Json,
+    Overrides,
+    Players,
+    RunArgument,
+    RunOption,
+    StoredRunArgument,
+    Threads,
+    WarmStart,
+    Weights,
+    with_data,
+    with_players,
+)
 from rbi.errors import UsageError
 
 
-def train(config: Config, run: RunOption, overrides: Overrides = None, players: Players = None) -> None:
+def train(
+    config: Config,
+    run: RunOption,
+    overrides: Overrides = None,
+    players: Players = None,
+    data: Data = None,
+    warm_start: WarmStart = None,
+) -> None:
     """Train on this machine. Resumes if RUN exists.
 
     Example: rbi train r2d2-cartpole --run runs/cartpole seed=1 stop.minutes=5
@@ -19,7 +40,7 @@ def train(config: Config, run: RunOption, overrides: Overrides = None, players: 
     from rbi.inspect.status import read_status
     from rbi.launch import local, prepare
 
-    settings = prepare.load_settings(config, with_players(overrides, players))
+    settings = prepare.load_settings(config, with_data(with_players(overrides, players), data, warm_start))
     with output.live_text() as show:
         status = read_status(local.train(run, settings, TrainingDisplay(show).tick))
     effort = f"{status.env_steps:,} steps, {status.updates:,} updates and {status.minutes:.1f} minutes"
@@ -31,7 +52,14 @@ def train(config: Config, run: RunOption, overrides: Overrides = None, players: 
         print(f"Best evaluation: {describe_evaluation(status.best_evaluation)}.")
 
 
-def init(config: Config, run: RunOption, overrides: Overrides = None, players: Players = None) -> None:
+def init(
+    config: Config,
+    run: RunOption,
+    overrides: Overrides = None,
+    players: Players = None,
+    data: Data = None,
+    warm_start: WarmStart = None,
+) -> None:
     """Create a run folder, and start nothing.
 
     Example: rbi init r2d2-atari --run runs/seaquest env.id=ALE/Seaquest-v5 --players 16
@@ -39,7 +67,7 @@ def init(config: Config, run: RunOption, overrides: Overrides = None, players: P
     from rbi.launch import prepare
     from rbi.store.run import Run
 
-    settings = prepare.load_settings(config, with_players(overrides, players))
+    settings = prepare.load_settings(config, with_data(with_players(overrides, players), data, warm_start))
     if Run.exists(run):
         stored = prepare.stored_settings(prepare.open_to_resume(run, settings))
         if stored != settings:
@@ -53,7 +81,13 @@ def init(config: Config, run: RunOption, overrides: Overrides = None, players: P
     print(f"Created {run}. Start one `rbi learn {folder}`, and `rbi play {folder}` for each player.")
 
 
-def learn(run: RunArgument, overrides: Overrides = None, threads: Threads = None) -> None:
+def learn(
+    run: RunArgument,
+    overrides: Overrides = None,
+    threads: Threads = None,
+    data: Data = None,
+    warm_start: WarmStart = None,
+) -> None:
     """Run the learner job. It resumes from the newest checkpoint.
 
     For several GPUs or nodes, start it with torchrun: torchrun --nproc-per-node 2 -m rbi learn RUN
@@ -62,7 +96,7 @@ def learn(run: RunArgument, overrides: Overrides = None, threads: Threads = None
     """
     from rbi.launch import jobs
 
-    jobs.learn(run, overrides or [], threads)
+    jobs.learn(run, with_data(overrides, data, warm_start), threads)
 
 
 def play(
@@ -100,11 +134,11 @@ def stop(run: RunArgument) -> None:
 
 
 def evaluate(
-    run: RunArgument,
+    run: StoredRunArgument,
     episodes: Annotated[
         int | None, typer.Option(min=1, help="Games to play. Default: eval.episodes.")
     ] = None,
-    weights: Annotated[str, typer.Option(help="best (else the latest), latest, or a version.")] = "best",
+    weights: Weights = "best",
     seed: Annotated[
         int | None, typer.Option(min=0, help="Makes the games repeatable. Default: fresh.")
     ] = None,
@@ -145,7 +179,8 @@ def evaluate(
 
 def bench(
     only: Annotated[
-        list[str] | None, typer.Argument(help="sampling, player, learner, disk, memory, writers, folder.")
+        list[str] | None,
+        typer.Argument(help="sampling, player, learner, disk, memory, folder, writers, episodes."),
     ] = None,
     quick: Annotated[
         bool, typer.Option("--quick", help="Small sizes: shows that it works, not how fast.")

@@ -27,7 +27,12 @@ CHANGEABLE = (
     "store.keep_*",
     "store.*_seconds",
     "slurm.*",
+    "offline.*",
 )
+
+
+def shapes_learning(key: str) -> bool:
+    return not any(fnmatchcase(key, free) for free in CHANGEABLE)
 
 
 def check_resumable(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
@@ -36,7 +41,7 @@ def check_resumable(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> Non
     conflicts = [
         f"  {key}: the run has {json.dumps(old.get(key))}, you gave {json.dumps(new.get(key))}"
         for key in keys
-        if old.get(key) != new.get(key) and not any(fnmatchcase(key, free) for free in CHANGEABLE)
+        if old.get(key) != new.get(key) and shapes_learning(key)
     ]
     if conflicts:
         lines = ["These settings contradict the stored run:", *conflicts]

@@ -3,7 +3,7 @@
 import math
 from typing import Any, ClassVar, Literal, Self
 
-from pydantic import Field, JsonValue, model_validator
+from pydantic import Field, JsonValue, field_validator, model_validator
 
 from rbi.config.section import Section
 from rbi.config.slurm import SlurmSettings
@@ -110,6 +110,35 @@ class ReplaySettings(Section):
         return self
 
 
+class OfflineSettings(Section):
+    runs: tuple[str, ...] = Field(
+        (), description="Stored runs whose data fills the replay. They are only read."
+    )
+    updates: int | None = Field(
+        None,
+        ge=0,
+        description="Updates on their data before players set the pace. null: all, with no players.",
+    )
+
+    @field_validator("runs", mode="before")
+    @classmethod
+    def _one_run_needs_no_list(cls, value: Any) -> Any:
+        return (
+            [str(each) for each in value]
+            if isinstance(value, list | tuple)
+            else []
+            if value is None
+            else [str(value)]
+        )
+
+    @property
+    def only(self) -> bool:
+        return bool(self.runs) and self.updates is None
+
+    def goes_on_at(self, updates: int) -> bool:
+        return bool(self.runs) and (self.updates is None or updates < self.updates)
+
+
 class EvalSettings(Section):
     episodes: int = Field(16, ge=1, description="Whole games in one evaluation.")
     cpu_share: float = Field(
@@ -154,9 +183,14 @@ class Settings(Section):
     player: PlayerSettings = PlayerSettings()
     learner: LearnerSettings = LearnerSettings()
     replay: ReplaySettings = ReplaySettings()
+    offline: OfflineSettings = OfflineSettings()
     eval: EvalSettings = EvalSettings()
     store: StoreSettings = StoreSettings()
     slurm: SlurmSettings = SlurmSettings()
+
+    @property
+    def players_to_start(self) -> int:
+        return 0 if self.offline.only else self.players
 
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:

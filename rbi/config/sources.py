@@ -10,6 +10,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEvent
 
+from rbi.config.bundled import PRESETS
 from rbi.errors import UsageError, suggestion
 
 Tree = dict[str, Any]
@@ -18,13 +19,9 @@ MAX_FILE_BYTES = 64 * 1024
 MAX_DEPTH = 12
 MAX_ALIASES = 10
 
-_PACKAGE = Path(__file__).parents[1]
-
 
 def preset_paths() -> dict[str, Path]:
-    installed = _PACKAGE / "presets"
-    folder = installed if installed.is_dir() else _PACKAGE.parent / "configs"
-    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+    return {path.stem: path for path in sorted(PRESETS.glob("*.yaml"))}
 
 
 def read_config(source: str) -> Tree:

@@ -23,6 +23,9 @@ class Spaces(BaseModel):
     """The number of choices, or of continuous dimensions."""
     action_names: tuple[str, ...] = ()
 
+    def action_name(self, action: int) -> str:
+        return self.action_names[action] if action < len(self.action_names) else str(action)
+
     @property
     def is_image(self) -> bool:
         return len(self.observation_shape) == 3
@@ -30,3 +33,8 @@ class Spaces(BaseModel):
     @property
     def observation_size(self) -> int:
         return math.prod(self.observation_shape)
+
+
+def real_time_fps(env_id: str) -> float:
+    """Steps a second, without building the environment. An Atari step is 4 frames at 60 Hz."""
+    return 15.0 if env_id.startswith("ALE/") else 30.0

@@ -1,5 +1,6 @@
 """Atari games on ALE's native vector environment."""
 
+import functools
 import re
 from collections.abc import Sequence
 
@@ -45,10 +46,7 @@ def find_rom(env_id: str) -> str | None:
 def atari_spaces(rom: str, settings: EnvSettings) -> Spaces:
     if settings.kwargs:
         raise UsageError("env.kwargs does not apply to Atari games. Use env.sticky_actions and env.noop_max.")
-    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-    emulator = ale_py.ALEInterface()
-    emulator.loadROM(str(roms.get_rom_path(rom)))
-    names = tuple(action.name for action in emulator.getMinimalActionSet())
+    names = _action_names(rom)
     return Spaces(
         observation_shape=FRAME_SHAPE,
         observation_dtype="uint8",
@@ -62,10 +60,29 @@ def atari_spaces(rom: str, settings: EnvSettings) -> Spaces:
     )
 
 
+@functools.cache
+def _action_names(rom: str) -> tuple[str, ...]:
+    return tuple(action.name for action in _emulator(rom).getMinimalActionSet())
+
+
+def screen_shape(rom: str) -> tuple[int, ...]:
+    return (*_emulator(rom).getScreenDims(), 3)
+
+
+def _emulator(rom: str) -> ale_py.ALEInterface:
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+    emulator = ale_py.ALEInterface()
+    emulator.loadROM(str(roms.get_rom_path(rom)))
+    return emulator
+
+
 class AtariEnvs:
     """Games that step in lockstep: `step` always takes them all."""
 
-    def __init__(self, rom: str, settings: EnvSettings, count: int, threads: int) -> None:
+    def __init__(
+        self, rom: str, settings: EnvSettings, count: int, threads: int, shape: tuple[int, ...] = FRAME_SHAPE
+    ) -> None:
+        self._shape = shape
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
         self.vector = ale_py.AtariVectorEnv(
             rom,
@@ -73,6 +90,9 @@ class AtariEnvs:
             num_threads=min(threads, count),
             frameskip=FRAME_SKIP,
             maxpool=True,
+            img_height=shape[0],
+            img_width=shape[1],
+            grayscale=shape[2] == 1,
             stack_num=1,
             repeat_action_probability=settings.sticky_actions,
             noop_max=settings.noop_max + 1,  # ALE's bound is exclusive.
@@ -95,14 +115,14 @@ class AtariEnvs:
             options=None if mask.all() else {"reset_mask": mask},
         )
         self._lives[which] = info["lives"][which]
-        return np.asarray(frames)[which].reshape(-1, *FRAME_SHAPE)
+        return np.asarray(frames)[which].reshape(-1, *self._shape)
 
     def step(self, which: np.ndarray, actions: np.ndarray) -> Outcome:
         frames, reward, terminated, truncated, info = self.vector.step(actions.astype(np.int32))
         life_lost = info["lives"] < self._lives
         self._lives[:] = info["lives"]
         return Outcome(
-            frames.reshape(-1, *FRAME_SHAPE), reward.astype(float), terminated, truncated, life_lost
+            frames.reshape(-1, *self._shape), reward.astype(float), terminated, truncated, life_lost
         )
 
     def close(self) -> None:

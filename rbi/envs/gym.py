@@ -116,6 +116,13 @@ class GymEnvs:
         self._finite(outcome.reward, "reward")
         return outcome
 
+    def render(self, index: int) -> Any:
+        return self._envs[index].render()
+
+    @property
+    def fps(self) -> float | None:
+        return self._envs[0].metadata.get("render_fps")
+
     def close(self) -> None:
         for env in self._envs:
             env.close()

@@ -78,7 +78,7 @@ def eta_seconds(status: Status, stop: Mapping[str, Any]) -> float | None:
 
 def _bytes_beside_shards(run: Run) -> int:
     total = 0
-    for top in (run.weights, run.checkpoints, run.evaluation, run.kept, run.metrics, run.logs):
+    for top in (run.weights, run.checkpoints, run.evaluation, run.demos, run.kept, run.metrics, run.logs):
         for folder, _, names in os.walk(top):
             for name in names:
                 with contextlib.suppress(OSError):  # The learner has just pruned it.

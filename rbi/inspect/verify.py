@@ -45,8 +45,9 @@ class _Check:
         self._trajectories: dict[int, Path] = {}
         self._episodes: dict[int, tuple[Path, Piece]] = {}
         self._check_training()
-        for player in files.numbers_in(run.evaluation):
-            self._check_player(run.evaluation, player, promised=0)
+        for root in (run.evaluation, run.demos):
+            for player in files.numbers_in(root):
+                self._check_player(root, player, promised=0)
         for episode in files.numbers_in(run.kept, ".npz"):
             self._read(run.kept / f"{episode}.npz", _read_with_frames)
         self._check_weights()

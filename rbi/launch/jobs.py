@@ -13,6 +13,7 @@ from rbi.errors import UsageError
 from rbi.launch import prepare
 from rbi.launch.children import is_supervised, job_shutdown
 from rbi.launch.host import JobHost
+from rbi.launch.offline import check_sources
 from rbi.launch.slurm import inside, queue
 from rbi.machine.compute import prepare_for_compute
 from rbi.machine.resources import RankPlace, rank_cores, usable_cores
@@ -33,6 +34,7 @@ def learn(path: Path, overrides: Sequence[str], threads: int | None) -> None:
     shutdown, place = job_shutdown(), RankPlace.current()
     run, settings = _open(path, shutdown, overrides)
     settings.check_ranks(place.ranks)
+    persist(lambda: check_sources(path, settings, run.spaces), shutdown)
     prepare.check_devices(settings.learner.device)
     threads = settings.learner.threads or threads or rank_cores(place)
     if place.ranks == 1:
@@ -52,7 +54,7 @@ def learn(path: Path, overrides: Sequence[str], threads: int | None) -> None:
 
 def _lead(run: Run, settings: AgentSettings, threads: int, shutdown: Shutdown, team: "Team | None") -> None:
     if settings.eval.cpu_share:
-        prepare.check_environment(run, settings)
+        prepare.check_environment(run, settings.env)
     lease = prepare.take_over(run, settings, shutdown, reopen=inside.may_reopen())
     try:
         with lease, contextlib.closing(JobHost(run, settings, lease, shutdown)) as host:
@@ -79,7 +81,7 @@ def play(path: Path, index: int | None, players: int | None, threads: int | None
     if index >= players:
         raise UsageError(f"--index {index} must be below --of, which is {players}.")
     prepare.check_devices(settings.player.device)
-    prepare.check_environment(run, settings)
+    prepare.check_environment(run, settings.env)
     persist(lambda: prepare.require_writable(run), shutdown)
     if persist(run.stop_reason, shutdown) is not None:
         if is_supervised() or not persist(lambda: _await_reopening(run, settings.store, shutdown), shutdown):
@@ -121,7 +123,7 @@ def follow_with_evaluations(path: Path) -> None:
     run, settings = _open(path, shutdown)
     persist(lambda: prepare.require_writable(run), shutdown)
     if not is_supervised():
-        prepare.check_environment(run, settings)
+        prepare.check_environment(run, settings.env)
     prepare_for_compute(1 if is_supervised() else usable_cores())
     from rbi.player.evaluation import Evaluator
 

@@ -31,7 +31,8 @@ def train(path: Path, settings: AgentSettings, on_tick: Callable[[Run], None]) -
         # Before any player starts, or it would obey the old stop request.
         with prepare.take_over(run, settings, shutdown, reopen=inside.may_reopen()):
             pass
-    plural = "s" * (settings.players > 1)
+    players = settings.players_to_start
+    plural = "s" * (players != 1)
     verb = "resuming" if resuming else "training"
     log.info(
         "%s %s on %s in %s, with %d player%s",
@@ -39,18 +40,18 @@ def train(path: Path, settings: AgentSettings, on_tick: Callable[[Run], None]) -
         settings.agent,
         settings.env.id,
         path,
-        settings.players,
+        players,
         plural,
     )
 
-    learner_threads = max(1, usable_cores() - settings.players * (settings.player.threads or 1))
+    learner_threads = max(1, usable_cores() - players * (settings.player.threads or 1))
     learner = Child(
         "learner", ["learn", f"--threads={learner_threads}", "--", str(path)], restart_on_error=False
     )
     children = [learner]
     try:
-        for index in range(settings.players):
-            seat = [f"--index={index}", f"--of={settings.players}", "--threads=1"]
+        for index in range(players):
+            seat = [f"--index={index}", f"--of={players}", "--threads=1"]
             children.append(Child(f"player {index}", ["play", *seat, "--", str(path)]))
         _supervise(run, children, shutdown, on_tick)
     finally:

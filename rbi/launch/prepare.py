@@ -6,12 +6,15 @@ from pathlib import Path
 
 from rbi.agents import parse_settings
 from rbi.agents.settings import AgentSettings
+from rbi.config.bundled import locate_run
 from rbi.config.resume import check_resumable
+from rbi.config.settings import EnvSettings
 from rbi.config.sources import Tree, merge, read_config, read_overrides
 from rbi.config.spaces import Spaces
 from rbi.envs.make import canonical_id, probe_spaces
 from rbi.errors import UsageError
 from rbi.launch.children import is_supervised
+from rbi.launch.offline import check_sources
 from rbi.machine.shutdown import Shutdown
 from rbi.store.lease import Lease
 from rbi.store.patience import persist
@@ -36,6 +39,7 @@ def create_run(path: Path, settings: AgentSettings) -> Run:
 def check_new_run(path: Path, settings: AgentSettings) -> Spaces:
     spaces = probe_spaces(settings.env)
     settings.check_spaces(spaces)
+    check_sources(path, settings, spaces)
     Run.require_unused(path)
     return spaces
 
@@ -43,17 +47,18 @@ def check_new_run(path: Path, settings: AgentSettings) -> Spaces:
 def open_to_resume(path: Path, settings: AgentSettings) -> Run:
     run = Run.open(path)
     _check_agrees(run, settings)
-    check_environment(run, settings)
+    check_environment(run, settings.env)
+    check_sources(path, settings, run.spaces)
     return run
 
 
-def check_environment(run: Run, settings: AgentSettings) -> None:
+def check_environment(run: Run, env: EnvSettings) -> None:
     """This machine may lack the environment's package, or have another version of it."""
-    stored, found = run.spaces.model_dump(), probe_spaces(settings.env).model_dump()
+    stored, found = run.spaces.model_dump(), probe_spaces(env).model_dump()
     if differences := [
         f"{key} was {stored[key]} and is {found[key]}" for key in stored if stored[key] != found[key]
     ]:
-        raise UsageError(f"{settings.env.id} has changed since the run began: {'; '.join(differences)}.")
+        raise UsageError(f"{env.id} has changed since the run began: {'; '.join(differences)}.")
 
 
 def take_over(run: Run, settings: AgentSettings, shutdown: Shutdown, *, reopen: bool) -> Lease:
@@ -97,7 +102,9 @@ def check_devices(*devices: str) -> None:
 def _resolve(tree: Tree, overrides: Sequence[str]) -> AgentSettings:
     settings = parse_settings(merge(tree, read_overrides(overrides)))
     env = settings.env.model_copy(update={"id": canonical_id(settings.env.id)})
-    return settings.model_copy(update={"env": env})
+    runs = dict.fromkeys(os.path.abspath(locate_run(Path(name))) for name in settings.offline.runs)
+    offline = settings.offline.model_copy(update={"runs": tuple(runs)})
+    return settings.model_copy(update={"env": env, "offline": offline})
 
 
 def _check_agrees(run: Run, settings: AgentSettings) -> None:

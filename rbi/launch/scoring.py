@@ -26,7 +26,7 @@ def evaluate(
     run = Run.open(path)
     settings = prepare.with_any_device(prepare.stored_settings(run))
     snapshot = choose_snapshot(run, weights)
-    prepare.check_environment(run, settings)
+    prepare.check_environment(run, settings.env)
     if store:
         prepare.require_writable(run)
     prepare_for_compute(1)

@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 from rbi.config.settings import Settings
 from rbi.errors import DamagedFileError
+from rbi.learner.feed import Feed, FeedState
 from rbi.learner.intake import Intake
 from rbi.learner.ledger import Entry, Ledger
 from rbi.machine.shutdown import Shutdown
@@ -33,6 +34,7 @@ _REPLAY_ARRAYS = ("ledger", "replay_shards", "sampling_weights")
 class Effort(BaseModel):
     updates: int = 0
     samples: int = 0
+    """Those that count against the players' steps."""
 
 
 class _Info(BaseModel):
@@ -42,6 +44,7 @@ class _Info(BaseModel):
     cursors: dict[int, int]
     set_aside: list[ShardId]
     departed: list[int]
+    feed: FeedState = FeedState()
     replay_place: int
     rng: dict[str, Any]
 
@@ -56,12 +59,18 @@ class Checkpoint:
     def rank_arrays(self) -> Arrays:
         return {name: array for name, array in self.arrays.items() if name not in _REPLAY_ARRAYS}
 
-    def restore_replay(self, replay: ReplayView, intake: Intake, shutdown: Shutdown) -> None:
+    def restore_replay(
+        self, replay: ReplayView, intake: Intake, feed: Feed | None, shutdown: Shutdown
+    ) -> None:
+        """With no feed, other runs' shards are left out."""
         weights, start = {}, 0
         for player, number, place, rows in self.arrays["replay_shards"].tolist():
             if shutdown.requested:
                 return
-            intake.reload(ShardId(player, number), place, shutdown)
+            if player >= 0:
+                intake.reload(ShardId(player, number), place, shutdown)
+            elif feed:
+                feed.add(ShardId(player, number), place)
             weights[ShardId(player, number)] = self.arrays["sampling_weights"][start : start + rows]
             start += rows
         for player in self.info.departed:
@@ -105,7 +114,13 @@ class Checkpoints:
         return min(self._replay_places.values(), default=0)
 
     def save(
-        self, rank_arrays: Arrays, rng: dict[str, Any], effort: Effort, replay: ReplayView, intake: Intake
+        self,
+        rank_arrays: Arrays,
+        rng: dict[str, Any],
+        effort: Effort,
+        replay: ReplayView,
+        intake: Intake,
+        feed: FeedState,
     ) -> None:
         ledger = intake.ledger
         shards = [
@@ -124,6 +139,7 @@ class Checkpoints:
             cursors=intake.discovery.cursors,
             set_aside=intake.discovery.set_aside,
             departed=intake.discovery.drained_players,
+            feed=feed,
             replay_place=intake.replay_place,
             rng=rng,
         )

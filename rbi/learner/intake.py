@@ -63,7 +63,7 @@ class Intake:
         else:
             self.caught_up = True
         for player in self.discovery.take_departed():
-            self._replay.abandon(player)
+            self.abandon(player)
 
     def reload(self, shard_id: ShardId, place: int, shutdown: Shutdown) -> None:
         """Put back a shard that the ledger already counts."""
@@ -77,22 +77,30 @@ class Intake:
         else:
             self._add(shard_id, data, place)
 
+    def admit(self, shard: Shard, place: int) -> None:
+        self._replay.add(shard)
+        shard_id = ShardId(shard.meta.player, shard.meta.number)
+        self.places.pop(shard_id, None)  # It keeps the replay's order.
+        self.places[shard_id] = place
+        while len(self.places) > len(self._replay.residents):
+            del self.places[next(iter(self.places))]
+
+    def abandon(self, player: int) -> None:
+        self._replay.abandon(player)
+
     def _add(self, shard_id: ShardId, data: bytes, place: int) -> Shard | None:
         path = self._path(shard_id)
         try:
             shard = decode_shard(data, path)
             if (shard.meta.player, shard.meta.number) != shard_id:
                 raise UnfitShardError("it belongs under another name")
-            self._replay.add(shard)
+            self.admit(shard, place)
         except DamagedFileError as error:
             log.warning("%s; it is skipped", error)
             return None
         except UnfitShardError as error:
             log.warning("%s does not fit this run: %s; it is skipped", path, error)
             return None
-        self.places[shard_id] = place
-        while len(self.places) > len(self._replay.residents):
-            del self.places[next(iter(self.places))]
         return shard
 
     def _path(self, shard_id: ShardId) -> Path:

@@ -67,7 +67,8 @@ class Learner:
         self._zero_time = time.monotonic() - lease.progress.seconds
         self.training = Training(run, settings, lease, shutdown, team or Team())
         self._intake, self._effort = self.training.intake, self.training.effort
-        self._pace = choose_pace(settings, self.training.replay)
+        self._warm_up = max(0, settings.replay.min_steps - self.training.feed.state.first_steps)
+        self._pace = choose_pace(settings, self.training.replay, self._warm_up)
         self._retention = Retention(run, settings.store, self.training.replay, self._intake, lease)
         self._evaluations = EvaluationPlan(run, settings, lease.progress)
         self._reporter = Reporter(run, lease.number)
@@ -125,7 +126,8 @@ class Learner:
 
     def _can_update(self) -> bool:
         env_steps = self._intake.ledger.env_steps
-        return self._pace.may_update(env_steps, self._effort.samples) and self.training.replay.can_draw
+        allowed = self.training.offline or self._pace.may_update(env_steps, self._effort.samples)
+        return allowed and self.training.replay.can_draw
 
     def _ending(self) -> Ending | None:
         stop, latest = self._settings.stop, self._evaluations.latest
@@ -175,6 +177,7 @@ class Learner:
             raise
         with self._reporter.timing("sample_share"):
             self._intake.poll(self._version)
+            self.training.feed.go_round()
         self._retention.limit_replay()
         checkpoints = self.training.checkpoints
         if checkpoints.due or self._retention.wants_checkpoint(checkpoints.bytes_at_last):
@@ -186,7 +189,8 @@ class Learner:
 
     def _note_company(self) -> None:
         self._solitude.note(self._intake.ledger.env_steps)
-        catching_up = self._settings.replay.samples_per_step is not None and self._can_update()
+        limited = self._settings.replay.samples_per_step is not None
+        catching_up = (limited or self.training.offline) and self._can_update()
         cannot_tell = self._fault or self._lease.failing  # On a full disk, live players are silent too.
         if (
             self._intake.discovery.players("live")
@@ -203,8 +207,8 @@ class Learner:
             self._publish("waiting", self._fault)
         elif not self._intake.discovery.players("live"):
             self._publish("waiting", "no player is running")
-        elif self._intake.ledger.env_steps < self._settings.replay.min_steps:
-            self._publish("waiting", f"the replay needs {self._settings.replay.min_steps:,} steps")
+        elif self._intake.ledger.env_steps < self._warm_up:
+            self._publish("waiting", f"the replay needs {self._warm_up:,} steps")
         else:
             self._publish(
                 "waiting",
@@ -233,8 +237,7 @@ class Learner:
             "seconds": self._seconds,
             "episodes": ledger.episodes,
             "replay_steps": self.training.replay.rows,
-            "samples_per_step": self._effort.samples
-            / max(1, ledger.env_steps - self._settings.replay.min_steps),
+            "samples_per_step": self._effort.samples / max(1, ledger.env_steps - self._warm_up),
             "importance_exponent": self.training.importance_exponent,
             **{name: statistics.fmean(recent) for name, recent in averaged.items() if recent},
             **self.training.replay.metrics(),
@@ -260,9 +263,16 @@ class Learner:
     def _collect_evaluation(self) -> None:
         before = self._evaluations.kept
         if evaluation := self._evaluations.collect():
+            when = (
+                f"{evaluation.env_steps:,} steps"
+                if evaluation.env_steps
+                else f"{evaluation.updates:,} updates"
+            )
             log.info(
-                "evaluation at %s steps: mean %g over %d games",
-                *(f"{evaluation.env_steps:,}", round(evaluation.mean, 2), len(evaluation.scores)),
+                "evaluation at %s: mean %g over %d games",
+                when,
+                round(evaluation.mean, 2),
+                len(evaluation.scores),
             )
             self._reporter.report_evaluation(evaluation, self._seconds)
             for earlier in before:

@@ -28,10 +28,10 @@ class Pace(Protocol):
 class RatioPace:
     """Steps count from the end of the warm-up. A sample is one learning step of one window."""
 
-    def __init__(self, settings: AgentSettings, replay: ReplayView) -> None:
+    def __init__(self, settings: AgentSettings, replay: ReplayView, warm_up: int) -> None:
         self._replay = replay
         self._ratio = settings.replay.samples_per_step
-        self._warm_up = settings.replay.min_steps
+        self._warm_up = warm_up
         self._shard_steps = settings.player.shard_steps
         self._step_limit = settings.stop.env_steps or math.inf
 
@@ -89,6 +89,6 @@ class QueuePace:
         return int(min(env_steps + (self._wanted - self._queue.queued) * self._length, self._step_limit))
 
 
-def choose_pace(settings: AgentSettings, replay: ReplayView) -> Pace:
+def choose_pace(settings: AgentSettings, replay: ReplayView, warm_up: int) -> Pace:
     lag = settings.on_policy_lag
-    return RatioPace(settings, replay) if lag is None else QueuePace(settings, replay, lag)
+    return RatioPace(settings, replay, warm_up) if lag is None else QueuePace(settings, replay, lag)

@@ -86,4 +86,4 @@ class Reporter:
 
     def _write(self, env_steps: int, updates: int, metrics: Mapping[str, float]) -> None:
         self._lines.append([{"env_steps": env_steps, "updates": updates, **metrics}])
-        self._events.add_scalars(env_steps, metrics)
+        self._events.add_scalars(env_steps or updates, metrics)  # Offline, there are no steps.

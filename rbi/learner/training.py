@@ -11,10 +11,12 @@ from rbi.agents.settings import AgentSettings
 from rbi.agents.state import export_state
 from rbi.errors import RunError
 from rbi.learner.checkpointing import Checkpoints, Effort
+from rbi.learner.feed import Feed, FeedState
 from rbi.learner.intake import Intake
 from rbi.learner.ledger import Ledger
 from rbi.learner.rank import Outcome, Rank
 from rbi.learner.split_replay import SplitReplay, one_ranks_settings
+from rbi.learner.stored_data import StoredData
 from rbi.learner.team import Ranks, Team
 from rbi.machine.shutdown import Shutdown
 from rbi.replay.view import ReplayView
@@ -48,7 +50,12 @@ class Training:
         salvaged = (
             None if checkpoint else persist(lambda: snapshots.first_readable(run, [], shutdown), shutdown)
         )
-        team.start(run, one_ranks_settings(settings, team.size), salvaged.weights if salvaged else None)
+        stored = persist(lambda: StoredData(settings, shutdown), shutdown)
+        team.start(
+            run,
+            one_ranks_settings(stored.with_room(settings), team.size),
+            salvaged.weights if salvaged else None,
+        )
         self.replay: ReplayView = SplitReplay(team, settings) if isinstance(team, Ranks) else team.own.replay
 
         info = checkpoint.info if checkpoint else None
@@ -57,15 +64,30 @@ class Training:
         discovery = persist(lambda: Discovery(run, settings.store, cursors, lost, set_aside), shutdown)
         self.intake = Intake(run, settings, self.replay, info.ledger if info else Ledger(), discovery)
         self.effort = info.effort if info else Effort()
+        fed = info.feed if info and info.feed.runs == settings.offline.runs else None
+        self.feed = Feed(
+            stored, self.intake, team.own.replay.storage.layout, fed or FeedState(runs=settings.offline.runs)
+        )
         if checkpoint:
             log.info("resuming from %s at update %d", checkpoint.path.name, self.effort.updates)
             team.each(Rank.restore, checkpoint.rank_arrays, checkpoint.info.rng)
-            checkpoint.restore_replay(self.replay, self.intake, shutdown)
+            checkpoint.restore_replay(self.replay, self.intake, self.feed if fed else None, shutdown)
         elif salvaged:
             log.info(
                 "there is no checkpoint; resuming from snapshot %d with a new optimiser", salvaged.version
             )
-            self.effort = Effort(updates=salvaged.updates, samples=salvaged.updates * self.samples_per_update)
+            offline = settings.offline
+            online = (
+                0 if offline.only else max(0, salvaged.updates - (offline.updates or 0) * bool(offline.runs))
+            )
+            self.effort = Effort(updates=salvaged.updates, samples=online * self.samples_per_update)
+        if not fed:
+            self.feed.fill(shutdown)
+
+    @property
+    def offline(self) -> bool:
+        """Whether it trains on other runs' data now, at its own pace."""
+        return self._settings.offline.goes_on_at(self.effort.updates)
 
     @property
     def samples_per_update(self) -> int:
@@ -88,8 +110,13 @@ class Training:
             return None
         if not all(math.isfinite(outcome.loss) for outcome in outcomes):
             raise NotFiniteError("the loss is", self.effort.updates + 1)
+        if self.offline:
+            self.feed.state.steps_due += self.samples_per_update / (
+                self._settings.replay.samples_per_step or 1
+            )
+        else:
+            self.effort.samples += self.samples_per_update
         self.effort.updates += 1
-        self.effort.samples += self.samples_per_update
         return outcomes[0]._replace(loss=statistics.fmean(outcome.loss for outcome in outcomes))
 
     def snapshot(self, version: int, lease: int) -> snapshots.Snapshot:
@@ -98,7 +125,9 @@ class Training:
 
     def save(self) -> None:
         arrays, sampler_state = self.team.own.export()
-        self.checkpoints.save(self._if_finite(arrays), sampler_state, self.effort, self.replay, self.intake)
+        self.checkpoints.save(
+            self._if_finite(arrays), sampler_state, self.effort, self.replay, self.intake, self.feed.state
+        )
 
     def _if_finite(self, arrays: Arrays) -> Arrays:
         if not all(np.isfinite(array).all() for array in arrays.values()):

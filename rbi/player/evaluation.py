@@ -10,7 +10,7 @@ from statistics import fmean
 import numpy as np
 
 from rbi.agents.interface import Seat, Standing, build_agent
-from rbi.agents.returns import RETURN_FIELDS, monte_carlo_returns
+from rbi.agents.rewards import RETURN_FIELDS, monte_carlo_returns
 from rbi.agents.settings import AgentSettings
 from rbi.agents.state import choose_device, import_state
 from rbi.envs.make import make_envs, stickiness

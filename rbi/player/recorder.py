@@ -67,8 +67,11 @@ class Recorder:
         )
         order = np.argsort(episodes, kind="stable")
         fields = {
-            name: np.concatenate([rows.fields[name] for rows in recorded]).astype(column.dtype)[order]
-            for name, column in layout.fields.items()
+            name: np.concatenate([rows.fields[name] for rows in recorded])[order]
+            for name in recorded[0].fields
+        }
+        fields |= {
+            name: fields[name].astype(column.dtype, copy=False) for name, column in layout.fields.items()
         }
         with_memory = self._keeps_memory(steps)
         memory_rows = np.flatnonzero(with_memory[order])

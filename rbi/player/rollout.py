@@ -84,6 +84,7 @@ class Rollout:
         """With no outcome, these are final observations: no action is taken."""
         zeros = np.zeros(len(which), bool)
         fields = {
+            **decision.details,
             **decision.recorded,
             "action": decision.action if outcome else zeros,
             "weights_version": np.full(len(which), self.weights_version),

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from rbi.agents.returns import RETURN_FIELDS, monte_carlo_returns
+from rbi.agents.rewards import RETURN_FIELDS, monte_carlo_returns
 from rbi.agents.settings import AgentSettings
 from rbi.replay.storage import Storage
 from rbi.store.shard import Piece

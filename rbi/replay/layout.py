@@ -7,6 +7,9 @@ import numpy as np
 from rbi.agents.interface import Agent
 from rbi.store.shard import STEP_FIELDS, Shard
 
+FOREIGN_WEIGHTS = -1
+"""The weights_version of rows that come from another run."""
+
 
 class Column(NamedTuple):
     shape: tuple[int, ...]

@@ -11,7 +11,7 @@ from rbi.agents.interface import Agent
 from rbi.errors import RunError
 from rbi.replay.assembly import trace_of
 from rbi.replay.episodes import OpenEpisodes
-from rbi.replay.layout import Layout
+from rbi.replay.layout import FOREIGN_WEIGHTS, Layout
 from rbi.replay.storage import Storage
 from rbi.replay.sum_tree import SumTree
 from rbi.replay.view import Resident
@@ -157,7 +157,9 @@ class Replay:
         """Make whole windows drawable, given their `Storage.window_rows`."""
         priorities = self._agent.first_priorities(trace_of(self.storage, rows)).numpy()
         finite = np.nan_to_num(priorities, nan=1.0)  # Huge rewards overflow. The learner then says so.
-        self._tree.set(rows[self.storage.layout.reach] % self.storage.size, self._weights_of(finite))
+        starts = rows[self.storage.layout.reach]
+        finite[self.storage.get("weights_version", starts) == FOREIGN_WEIGHTS] = 1
+        self._tree.set(starts % self.storage.size, self._weights_of(finite))
 
     def _drop_windows(self, resident: Resident) -> None:
         """Drop the windows that start in a shard, and the later ones that reach back into it."""

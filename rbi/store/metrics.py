@@ -4,11 +4,14 @@ import json
 import logging
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from rbi.store.run import Run
 
 log = logging.getLogger(__name__)
+
+_LONGEST_LINE = 1 << 22
 
 
 class MetricsLog:
@@ -33,14 +36,23 @@ class MetricsLog:
             self._failing = True
 
 
-def read_metrics(run: Run, role: str) -> Iterator[dict[str, Any]]:
-    """Yield the lines of every "learner" or every "player", the oldest writer first."""
+def read_metrics(run: Run, role: str, offsets: dict[Path, int] | None = None) -> Iterator[dict[str, Any]]:
+    """Yield the numbers in the lines of every "learner" or every "player", the oldest writer first.
+
+    With `offsets`, which it keeps up to date, only those that are new since the last call.
+    """
+    offsets = {} if offsets is None else offsets
     for path in sorted(run.metrics.glob(f"{role}-*.jsonl"), key=lambda path: (len(path.name), path.name)):
-        for line in path.read_bytes().splitlines():
-            try:
-                yield json.loads(line)
-            except ValueError:
-                continue  # Its writer was killed in mid-line.
+        with path.open("rb") as file:
+            file.seek(offsets.get(path, 0))
+            for line in iter(lambda: file.readline(_LONGEST_LINE), b""):
+                if not line.endswith(b"\n") and len(line) < _LONGEST_LINE:
+                    break  # It is still being written.
+                offsets[path] = file.tell()
+                try:
+                    yield {name: x for name, x in json.loads(line).items() if isinstance(x, int | float)}
+                except (ValueError, AttributeError, RecursionError):
+                    continue  # Its writer was killed in mid-line.
 
 
 def _without_nan(record: Mapping[str, Any]) -> dict[str, Any]:

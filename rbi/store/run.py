@@ -118,6 +118,11 @@ class Run:
         return self.manifest.spaces
 
     @property
+    def most_shard_steps(self) -> int:
+        player = self.manifest.config["player"]
+        return player["shard_steps"] + player["envs"]
+
+    @property
     def counters(self) -> Path:
         return self.path / "counters"
 
@@ -140,6 +145,10 @@ class Run:
     @property
     def evaluation(self) -> Path:
         return self.path / "evaluation"
+
+    @property
+    def demos(self) -> Path:
+        return self.path / "demos"
 
     @property
     def weights(self) -> Path:

@@ -11,6 +11,8 @@ from rbi.store import filmstrip
 
 Ending = Literal["terminated", "truncated", "abandoned"]
 
+Number = Annotated[int, Field(ge=0, lt=2**63)]
+
 STEP_FIELDS = {
     "reward": "float32",
     "terminated": "bool",
@@ -24,9 +26,9 @@ STEP_FIELDS = {
 class Piece(BaseModel):
     """Consecutive rows of one episode. With an ending, the last row is the final observation."""
 
-    episode: NonNegativeInt
-    env: NonNegativeInt
-    seed: int | None
+    episode: Number
+    env: Number
+    seed: Number | None
     first_shard: NonNegativeInt
     first_step: int = Field(ge=0, lt=2**31)
     rows: PositiveInt
@@ -34,7 +36,7 @@ class Piece(BaseModel):
     score: float
     """The sum of the episode's raw rewards, up to the end of this piece."""
     epsilon: float
-    weights_version: int
+    weights_version: Number
 
     @property
     def steps(self) -> int:
@@ -47,7 +49,7 @@ class Piece(BaseModel):
 
 
 class ShardMeta(BaseModel):
-    player: NonNegativeInt
+    player: Number
     number: NonNegativeInt
     trajectory: NonNegativeInt
     frame_shape: Annotated[tuple[PositiveInt, ...], Field(min_length=3, max_length=3)] | None

@@ -19,6 +19,7 @@ from rbi.store.shard import STEP_FIELDS, Shard, ShardMeta
 
 MAX_STRIP_BYTES = 1 << 30
 """The most that one filmstrip may claim to inflate to."""
+_MOST_INFLATION = 1032 * 24  # Deflate's limit, times that of a one-bit palette.
 
 _PARSE_ERRORS = (
     zipfile.BadZipFile,
@@ -82,6 +83,15 @@ def read_shard_meta(path: Path) -> ShardMeta:
         return read_shard(path).meta  # Which tries again, and tells a fault from damage.
 
 
+def read_shard_fields(path: Path) -> tuple[ShardMeta, dict[str, np.ndarray]]:
+    """Read the arrays, and leave the frames on disk."""
+    with path.open("rb") as file, _open_archive(file, path) as archive:
+        meta = _read_meta(archive)
+        fields = {name: _read_array(archive, name) for name in meta.fields}
+        _check_fields(meta, fields)
+    return meta, fields
+
+
 def _strip_name(first_row: int) -> str:
     return f"frames/{first_row:08}.png"
 
@@ -107,7 +117,10 @@ def _read(archive: zipfile.ZipFile, name: str) -> bytes:
 
 
 def _read_meta(archive: zipfile.ZipFile) -> ShardMeta:
-    return ShardMeta.model_validate_json(_read(archive, "meta.json"))
+    meta = ShardMeta.model_validate_json(_read(archive, "meta.json"))
+    if meta.rows > archive.getinfo("action.npy").file_size:
+        raise ValueError(f"it claims {meta.rows} rows, which its arrays cannot hold")
+    return meta
 
 
 def _read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
@@ -127,21 +140,26 @@ def _read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
     )
 
 
+def _check_fields(meta: ShardMeta, fields: dict[str, np.ndarray]) -> None:
+    required = {"action", *STEP_FIELDS} | (set() if meta.frame_shape else {"observation"})
+    if missing := required - set(fields):
+        raise ValueError(f"it lacks the field {min(missing)}")
+    for name, array in fields.items():
+        if len(array) != meta.rows:
+            raise ValueError(f"{name}.npy has {len(array)} rows, not {meta.rows}")
+
+
 def _check_sizes(shard: Shard) -> None:
     rows, shape = shard.meta.rows, shard.meta.frame_shape
-    required = {"action", *STEP_FIELDS} | (set() if shape else {"observation"})
-    if missing := required - set(shard.fields):
-        raise ValueError(f"it lacks the field {min(missing)}")
-    for name, array in shard.fields.items():
-        if len(array) != rows:
-            raise ValueError(f"{name}.npy has {len(array)} rows, not {rows}")
+    _check_fields(shard.meta, shard.fields)
     if shape:
         if shape[2] not in (1, 3):
             raise ValueError(f"a PNG frame cannot have {shape[2]} channels")
         lengths = shard.strip_lengths()
         if sum(lengths) != rows:
             raise ValueError(f"its filmstrips hold {sum(lengths)} frames, not {rows}")
-        if max(lengths) * math.prod(shape) > MAX_STRIP_BYTES:
+        limits = (min(MAX_STRIP_BYTES, _MOST_INFLATION * len(strip)) for strip in shard.strips)
+        if any(length * math.prod(shape) > limit for length, limit in zip(lengths, limits, strict=True)):
             raise ValueError("a filmstrip claims an absurd size")
     at = shard.memory_rows
     if at.dtype.kind != "i" or shard.memory.ndim != 2 or at.shape != shard.memory.shape[:1]:

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rbi.agents.losses import regression_losses, weighted_mean, window_priorities
-from rbi.agents.returns import monte_carlo_returns, n_step_returns, rescale, training_rewards, unscale
+from rbi.agents.returns import n_step_returns, rescale, unscale
+from rbi.agents.rewards import monte_carlo_returns, training_rewards
 from rbi.launch.prepare import load_settings
 
 

@@ -59,7 +59,7 @@ def test_eval_uses_the_best_weights_and_repeats_only_with_a_seed(finished):
 
 
 def test_evaluation_episodes_are_stored_apart(finished):
-    stored = rbi_json("episodes", finished.path, "--evaluation")
+    stored = rbi_json("episodes", finished.path, "--kind=evaluation")
     assert [e["score"] for e in stored] == [s for e in read_evaluations(finished) for s in e.scores]
 
 

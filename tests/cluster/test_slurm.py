@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -220,14 +221,19 @@ def test_a_learner_on_two_nodes_saves_and_requeues_on_the_warning_but_sigterm_is
 @pytest.mark.long
 @pytest.mark.timeout(1500)
 def test_cartpole_is_learned_through_time_limits_and_a_preemption(tmp_path):
-    run = submit(tmp_path / "run", "--players=4", "seed=1", "slurm.time=2")
+    run = submit(tmp_path / "run", "--players=4", "seed=1", "slurm.time=2", "stop.score=null")
     published = Published(run)
     wait_for(lambda: read_progress(run).updates > 100)
     published.note()
     slurm("sbatch", "--partition=urgent", "--nodes=4", "--exclusive", "--output=/dev/null", "--wrap=sleep 5")
-    wait_for(lambda: not queue(), 1400)
+    wait_for(
+        lambda: time.sleep(1) or all("its time limit is near" in logs(run, r) for r in ("learner", "player")),
+        400,
+    )
+    rbi("submit", "--run", run.path, "stop.score=495")
+    wait_for(lambda: time.sleep(1) or not queue(), 1000)
 
     published.assert_nothing_is_lost()
     assert "reached stop.score" in run.stop_reason()
-    assert "DUE TO PREEMPTION" in logs(run, "learner") and "its time limit is near" in logs(run, "player")
+    assert "DUE TO PREEMPTION" in logs(run, "learner") and "DUE TO TIME LIMIT" not in logs(run, "")
     assert rbi_json("eval", run.path, "--episodes=100")["mean"] >= 475

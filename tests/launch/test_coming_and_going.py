@@ -4,7 +4,7 @@ import signal
 import psutil
 import pytest
 
-from rbi.inspect.episodes import training_episodes
+from rbi import open_run
 from rbi.launch.prepare import create_run, load_settings
 from rbi.machine.shutdown import Shutdown
 from rbi.player.loop import Player
@@ -53,7 +53,10 @@ def test_a_player_with_no_learner_gives_up_and_publishes_what_it_has(tmp_path, p
     settings = scripted_settings("player.give_up_seconds=0.3", f"replay.samples_per_step={pace}")
     run = create_run(tmp_path / "run", settings)
     assert Player(run, settings, 0, 1, 1, Shutdown()).run().startswith("gave up: no learner")
-    assert "abandoned" in {episode.ending for episode in training_episodes(run)} and run.stop_reason() is None
+    assert (
+        "abandoned" in {episode.ending for episode in open_run(run.path).episodes(unfinished=True)}
+        and run.stop_reason() is None
+    )
 
 
 def test_a_learner_with_no_player_makes_the_updates_that_are_due_then_saves_and_ends(tmp_path):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from rbi.inspect.episodes import training_episodes
+from rbi import open_run
 from rbi.inspect.verify import verify
 from rbi.launch.prepare import create_run
 from rbi.store import files
@@ -47,7 +47,7 @@ def test_a_budget_is_kept_with_the_best_episodes_and_what_checkpoints_need(tmp_p
         played for played in PLAYED.values() if played and (played[-1].terminated or played[-1].truncated)
     ]
     best = sorted(sum(step.reward for step in played) for played in finished)[-2:]
-    assert sorted(e.score for e in training_episodes(run) if e.whole and e.finished)[-2:] == best
+    assert sorted(e.score for e in open_run(run.path).episodes() if e.whole)[-2:] == best
     kept = read_shard(next(run.kept.iterdir()))
     seed = kept.meta.pieces[0].seed
     frames = [observation_of(seed, step, (6, 7, 1)) for step in range(len(PLAYED[seed]) + 1)]

@@ -4,9 +4,9 @@ import threading
 
 import pytest
 
+from rbi import open_run
 from rbi.agents.interface import build_agent
 from rbi.agents.state import export_state
-from rbi.inspect.episodes import training_episodes
 from rbi.inspect.status import read_status
 from rbi.inspect.verify import verify
 from rbi.launch.prepare import create_run
@@ -149,7 +149,7 @@ def test_truncated_episodes_that_score_zero_count_and_abandoned_ones_do_not(tmp_
     player.take_turn()  # 10 steps in each of two environments, whose episodes last 8.
     end(run, player)
 
-    episodes = [(episode.ending, episode.length) for episode in training_episodes(run)]
+    episodes = [(episode.ending, episode.length) for episode in open_run(run.path).episodes(unfinished=True)]
     assert episodes == [("truncated", 8)] * 2 + [("abandoned", 2)] * 2
     assert (read_status(run).episodes, read_status(run).env_steps) == (2, 20)
     assert [line["score"] for line in read_metrics(run, "player")] == [0, 0]
@@ -163,7 +163,7 @@ def test_a_restarted_player_has_a_new_id_and_its_own_random_stream(tmp_path):
     for player in (first, second):
         end(run, player)
 
-    episodes = training_episodes(run)
+    episodes = open_run(run.path).episodes(unfinished=True)
     assert {episode.player for episode in episodes} == {0, 1}
     assert len({episode.seed for episode in episodes}) == len(episodes)
 

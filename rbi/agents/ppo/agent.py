@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from rbi.agents import ranks
+from rbi.agents.details import brief
 from rbi.agents.exploration import sample_actions
 from rbi.agents.inputs import Inputs
 from rbi.agents.interface import Agent, Batch, Decision, Percept, Seat, Standing, Trainer, Update
@@ -19,7 +20,7 @@ from rbi.agents.networks import Network, PlainHead
 from rbi.agents.optimiser import Optimiser
 from rbi.agents.ppo.maths import clipped_objective, v_trace_advantages
 from rbi.agents.ppo.settings import PPOSettings
-from rbi.agents.returns import training_rewards
+from rbi.agents.rewards import training_rewards
 from rbi.agents.schedules import linear
 from rbi.config.spaces import Spaces
 
@@ -36,20 +37,28 @@ class PPO(Agent):
         self.recorded = {"behaviour_prob": ()}
 
     def actor(self, seat: Seat) -> "SamplingActor":
-        return SamplingActor(self, seat.rng)
+        return SamplingActor(self, seat)
 
     def trainer(self) -> "PPOTrainer":
         return PPOTrainer(self)
 
+    def intended_policy(self, percept: Percept, memory: Tensor) -> tuple[Tensor, Tensor]:
+        return self.policy.feed_forward(self.inputs(percept.observations)[0]).softmax(-1), memory
+
 
 class SamplingActor:
-    def __init__(self, agent: PPO, rng: np.random.Generator) -> None:
-        self._agent, self._rng = agent, rng
+    def __init__(self, agent: PPO, seat: Seat) -> None:
+        self._agent, self._seat = agent, seat
 
     def act(self, percept: Percept, memory: Tensor, standing: Standing) -> Decision:
-        logits = self._agent.policy.feed_forward(self._agent.inputs(percept.observations)[0])
-        action, probability = sample_actions(logits.softmax(-1).cpu().numpy(), self._rng)
-        return Decision(action, {"behaviour_prob": probability}, memory, np.zeros(len(action)))
+        agent = self._agent
+        policy = agent.intended_policy(percept, memory)[0].cpu().numpy()
+        action, probability = sample_actions(policy, self._seat.rng)
+        details = brief("policy", policy)
+        if self._seat.explain:
+            value = agent.value.feed_forward(agent.inputs(percept.observations)[0]).squeeze(-1)
+            details = {"policy": policy, "acting_policy": policy, "value": value.cpu().numpy()}
+        return Decision(action, {"behaviour_prob": probability}, memory, np.zeros(len(action)), details)
 
 
 class Iteration(NamedTuple):

@@ -40,6 +40,9 @@ class Rainbow(DoubleQ):
     def trainer(self) -> "RainbowTrainer":
         return RainbowTrainer(self)
 
+    def expected(self, outputs: Tensor) -> Tensor:
+        return self.support.mean(outputs.softmax(-1)) if self.settings.categorical else outputs
+
     def first_priorities(self, trace: Trace) -> Tensor:
         if not self.settings.prioritised:
             return torch.ones(trace.acted.shape[1])
@@ -58,7 +61,7 @@ class RainbowActor(GreedyActor):
         exploration = agent.settings.exploration
         if agent.settings.noisy:
             exploration = exploration.model_copy(update={"kind": "schedule", "start": 0, "end": 0})
-        super().__init__(agent, Explorer(exploration, seat))
+        super().__init__(agent, Explorer(exploration, seat), seat.explain)
         self._noisy = agent.settings.noisy and not seat.evaluation
         # Torch's own stream follows from `seed` alone, and so is the same in every player.
         self._generator = torch.Generator(next(agent.q.parameters()).device)

@@ -4,13 +4,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rbi.agents.details import value_details
 from rbi.agents.diagnostics import value_diagnostics
 from rbi.agents.exploration import Explorer
 from rbi.agents.interface import Batch, Decision, Percept, Seat, Standing, Update
-from rbi.agents.losses import cross_entropy, entropy, pick, regression_losses, weighted_mean
+from rbi.agents.losses import cross_entropy, entropy, greedy_policy, pick, regression_losses, weighted_mean
 from rbi.agents.networks import Network, PlainHead, Sight
 from rbi.agents.optimiser import Optimiser
-from rbi.agents.rbi.maths import exploration_correction, greedy_policy, positive_policy, reroute
+from rbi.agents.rbi.maths import exploration_correction, positive_policy, reroute
 from rbi.agents.rbi.settings import RBISettings
 from rbi.agents.returns import ValueScale
 from rbi.agents.values import ValueAgent, ValueTrainer
@@ -33,6 +34,18 @@ class RBI(ValueAgent):
     def trainer(self) -> "RBITrainer":
         return RBITrainer(self)
 
+    def appraise(self, percept: Percept, memory: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return Q in reward units, the learned behaviour, and the next memory."""
+        sight, memories = Sight.of(percept, self.inputs, self.settings), memory.tensor_split(2, -1)
+        outputs, q_memory = self.q(sight, memories[0])
+        logits, behaviour_memory = self.behaviour(sight, memories[1])
+        q = ValueScale(self.settings.rescale).to_rewards(outputs[0])
+        return q, logits[0].softmax(-1), torch.cat([q_memory, behaviour_memory], -1)
+
+    def intended_policy(self, percept: Percept, memory: Tensor) -> tuple[Tensor, Tensor]:
+        q, behaviour, memory = self.appraise(percept, memory)
+        return self.policy(behaviour, q), memory
+
     def policy(self, behaviour: Tensor, q: Tensor) -> Tensor:
         settings = self.settings
         mixed_in = greedy_policy(q) if settings.mix == "greedy" else positive_policy(behaviour, q)
@@ -43,14 +56,11 @@ class RerouteActor:
     def __init__(self, agent: RBI, seat: Seat) -> None:
         self._agent = agent
         self._explorer = Explorer(agent.settings.exploration, seat, evaluation_mistakes=0)
-        self._imitating = seat.variant == "behaviour"
+        self._imitating, self._explain = seat.variant == "behaviour", seat.explain
 
     def act(self, percept: Percept, memory: Tensor, standing: Standing) -> Decision:
         agent = self._agent
-        sight, memories = Sight.of(percept, agent.inputs, agent.settings), memory.tensor_split(2, -1)
-        outputs, q_memory = agent.q(sight, memories[0])
-        logits, behaviour_memory = agent.behaviour(sight, memories[1])
-        q, behaviour = ValueScale(agent.settings.rescale).to_rewards(outputs[0]), logits[0].softmax(-1)
+        q, behaviour, memory = agent.appraise(percept, memory)
         policy = behaviour if self._imitating else agent.policy(behaviour, q)
         choice, values = self._explorer.choose(policy.cpu().numpy(), percept, standing), q.cpu().numpy()
         recorded = {
@@ -59,7 +69,10 @@ class RerouteActor:
             "q": values[np.arange(len(values)), choice.action],
             "value": (choice.policy * values).sum(1),
         }
-        return Decision(choice.action, recorded, torch.cat([q_memory, behaviour_memory], -1), choice.epsilon)
+        details = value_details(values, recorded["value"], choice, self._explain)
+        if self._explain:
+            details["behaviour_policy"] = behaviour.cpu().numpy()
+        return Decision(choice.action, recorded, memory, choice.epsilon, details)
 
 
 class RBITrainer(ValueTrainer[RBI]):

@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 
 def reroute(behaviour: Tensor, q: Tensor, c_min: float, c_max: float) -> Tensor:
@@ -16,10 +15,6 @@ def reroute(behaviour: Tensor, q: Tensor, c_min: float, c_max: float) -> Tensor:
     spent = room.cumsum(-1).clamp(max=budget)
     given = spent.diff(dim=-1, prepend=torch.zeros_like(spent[..., :1]))
     return (c_min * behaviour).scatter_add(-1, best_first, given)
-
-
-def greedy_policy(q: Tensor) -> Tensor:
-    return functional.one_hot(q.argmax(-1), q.shape[-1]).to(q.dtype)
 
 
 def positive_policy(behaviour: Tensor, q: Tensor) -> Tensor:

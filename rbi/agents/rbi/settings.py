@@ -31,6 +31,10 @@ class RBISettings(ValueSettings):
         False, description="Weigh down returns that contain actions which only epsilon chose."
     )
 
+    @property
+    def trained_fields(self) -> tuple[str, ...]:
+        return ("policy", "behaviour_prob") if self.correct_exploration else ("policy",)
+
 
 class RecurrentRBISettings(SequenceSettings, RBISettings):
     defaults: ClassVar[dict[str, Any]] = merge(

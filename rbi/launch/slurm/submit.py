@@ -96,7 +96,7 @@ def _missing(path: Path, settings: AgentSettings, jobs: list[queue.Job], has_lea
     scripts = Scripts(path, settings)
     players = [job for job in jobs if job.role == "player"]
     taken = {job.index for job in players}
-    indices = [index for index in range(settings.players) if index not in taken]
+    indices = [index for index in range(settings.players_to_start) if index not in taken]
     tasks = _live_players_by_job(Run.open(path)) if players else Counter()  # srun puts many in one job.
     indices = indices[: max(0, settings.players - sum(max(1, tasks[job.id]) for job in players))]
     wants_evaluator = settings.slurm.evaluator_job and all(job.role != "evaluator" for job in jobs)

@@ -13,10 +13,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from rbi import open_run
 from rbi.config.settings import Settings
 from rbi.config.spaces import Spaces
 from rbi.errors import UsageError
-from rbi.inspect.episodes import training_episodes
 from rbi.inspect.verify import verify
 from rbi.machine.shutdown import Shutdown
 from rbi.player.link import Link
@@ -143,7 +143,9 @@ def test_players_on_both_clients_overwrite_nothing_and_no_reader_sees_half_a_sha
 
     on_server = Run.open(SERVER / runs[0].path.name)
     assert verify(on_server).problems == []
-    assert sorted(seen[0]) == sorted(seen[1]) == [episode.id for episode in training_episodes(on_server)]
+    assert (
+        sorted(seen[0]) == sorted(seen[1]) == [episode.id for episode in open_run(on_server.path).episodes()]
+    )
 
 
 def test_a_file_that_is_replaced_as_it_is_read_comes_back_whole_and_new(runs, monkeypatch):

@@ -1,0 +1,63 @@
+"""Stored runs, for people's own code."""
+
+import copy
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rbi.config.bundled import locate_run
+from rbi.inspect.catalogue import Catalogue, Query
+from rbi.inspect.episode import Episode
+from rbi.inspect.shards import ShardReader
+from rbi.store.metrics import read_metrics
+from rbi.store.run import Run
+
+if TYPE_CHECKING:
+    from rbi.export.windows import Windows
+
+
+class StoredRun:
+    """A run as it was when opened. It only reads."""
+
+    def __init__(self, run: Run) -> None:
+        self.path, self.config, self.spaces = run.path, run.manifest.config, run.spaces
+        self._run, self._catalogue = run, Catalogue(run)
+
+    def __repr__(self) -> str:
+        return f"<StoredRun {self.path}: {self.config['agent']} on {self.config['env']['id']}>"
+
+    def refresh(self) -> None:
+        """Take in what a live run has published since."""
+        self._catalogue.refresh()
+
+    def episodes(self, **query: Any) -> list[Episode]:
+        """The finished training episodes, by id, unless these say otherwise:
+
+        `kind` (training, evaluation, demo or all), `unfinished`, `players`, `min_score`, `max_score`,
+        `min_length`, `max_length`, `min_weights`, `max_weights`, `sort`, `descending` and `limit`.
+        """
+        return [self._catalogue.open(place) for place in self._catalogue.select(Query.of(query)).tolist()]
+
+    def episode(self, name: int | str, kind: str = "training") -> Episode:
+        """An id, or the "best", "worst" or "latest" finished episode of this kind."""
+        return self._catalogue.find(name, kind)
+
+    def windows(
+        self, length: int, period: int | None = None, cached_shards: int = 256, **query: Any
+    ) -> "Windows":
+        """A torch Dataset of `length` steps each, one from every `period` steps of `episodes(**query)`."""
+        from rbi.export.windows import Windows
+
+        catalogue = copy.copy(self._catalogue)
+        catalogue.reader = ShardReader(self.spaces, cached_shards)
+        episodes = [catalogue.open(place) for place in catalogue.select(Query.of(query)).tolist()]
+        return Windows(episodes, length, length if period is None else period)
+
+    def metrics(self) -> list[dict[str, Any]]:
+        """The learner's metrics, a dictionary for each line."""
+        return list(read_metrics(self._run, "learner"))
+
+
+def open_run(path: str | os.PathLike[str]) -> StoredRun:
+    """Open a run folder, or "sample" for the one that comes with rbi."""
+    return StoredRun(Run.open(locate_run(Path(path))))

@@ -1,0 +1,146 @@
+"""The commands that list and show stored episodes."""
+
+import gc
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rbi.cli import output
+from rbi.cli.arguments import EpisodeArgument, Json, Kind, StoredRunArgument
+from rbi.errors import UsageError
+
+if TYPE_CHECKING:
+    from rbi.inspect.catalogue import Catalogue
+    from rbi.inspect.episode import Episode
+
+Csv = Annotated[bool, typer.Option("--csv", help="Print CSV.")]
+Steps = Annotated[
+    str | None, typer.Option(metavar="FROM:TO", help="Only these steps, as in 100:200 or -50:.")
+]
+
+_EDGE_STEPS = 10
+
+
+def open_catalogue(path: Path) -> "Catalogue":
+    from rbi.inspect.catalogue import Catalogue
+    from rbi.store.run import Run
+
+    with output.counting("indexing: {} shards") as count:
+        return Catalogue(Run.open(path), count)
+
+
+def chosen_rows(episode: "Episode", steps: str | None, rows: int) -> range:
+    """Which of the episode's first `rows` entries FROM:TO means."""
+    try:
+        start, stop = (int(part) if part.strip() else None for part in (steps or ":").split(":"))
+    except ValueError:
+        raise UsageError(f"--steps takes FROM:TO, as in 100:200 or -50:, not '{steps}'.") from None
+    wanted = range(episode.first_step + rows)[start:stop]
+    found = range(max(0, wanted.start - episode.first_step), wanted.stop - episode.first_step)
+    if steps and not found:
+        raise UsageError(
+            f"Episode {episode.id} has steps {episode.first_step} to {episode.length - 1}, none in {steps}."
+        )
+    return found
+
+
+def episodes(
+    run: StoredRunArgument,
+    sort: Annotated[str, typer.Option(help="id, score, length, player, weights or epsilon.")] = "id",
+    descending: Annotated[bool, typer.Option("--descending", "-r", help="The largest first.")] = False,
+    limit: Annotated[int | None, typer.Option("--limit", "-n", min=0, help="List only this many.")] = None,
+    min_score: float | None = None,
+    max_score: float | None = None,
+    min_length: int | None = None,
+    max_length: int | None = None,
+    min_weights: int | None = None,
+    max_weights: int | None = None,
+    player: Annotated[list[int] | None, typer.Option(help="Only this player's. May be repeated.")] = None,
+    kind: Kind = "training",
+    unfinished: Annotated[bool, typer.Option("--all", help="Also those in progress or abandoned.")] = False,
+    json: Json = False,
+    csv: Csv = False,
+) -> None:
+    """List finished training episodes, with their unclipped scores.
+
+    Example: rbi episodes runs/pong --sort score --descending --limit 10
+    """
+    gc.disable()  # It would go through every row, again and again, and find nothing to free.
+    from rbi.inspect.catalogue import Query
+    from rbi.inspect.episode import Summary
+
+    limits = (min_score, max_score, min_length, max_length, min_weights, max_weights)
+    query = Query(kind, unfinished, *limits, player or (), sort, descending, limit)
+    catalogue = open_catalogue(run)
+    listed = catalogue.summaries(catalogue.select(query))
+    if json or csv:
+        output.print_rows(Summary._fields, listed, json, csv)
+        return
+    output.print_table(
+        ["id", "score", "length", "player", "weights", "epsilon", "ending"],
+        [e[:7] if e.whole else (*e[:6], f"{e.ending}, removed in part") for e in listed],
+    )
+
+
+def show(
+    run: StoredRunArgument,
+    name: EpisodeArgument,
+    steps: Steps = None,
+    kind: Kind = "training",
+    json: Json = False,
+    csv: Csv = False,
+) -> None:
+    """Show one episode's summary and steps. --json and --csv have every step and every field.
+
+    Example: rbi show runs/pong best --steps 100:120
+    """
+    from rbi.inspect.steps import step_columns
+
+    catalogue = open_catalogue(run)
+    episode = catalogue.find(name, kind)
+    output.note(episode.caveat)
+    rows = chosen_rows(episode, steps, len(episode))
+    columns = step_columns(episode, catalogue.run.spaces, slice(rows.start, rows.stop))
+    if json and not csv:
+        listed = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+        output.print_json({**episode.summary._asdict(), "steps": listed})
+    elif csv:
+        flat: dict[str, tuple] = {}
+        for field, values in columns.items():
+            wide = bool(values) and isinstance(values[0], list)
+            flat |= (
+                {f"{field}_{k}": each for k, each in enumerate(zip(*values, strict=True))}
+                if wide
+                else {field: tuple(values)}
+            )
+        output.print_rows(list(flat), list(zip(*flat.values(), strict=True)), json, csv)
+    else:
+        _print_episode(episode, columns, shorten=steps is None)
+
+
+def _print_episode(episode: "Episode", columns: dict[str, list], shorten: bool) -> None:
+    versions = episode.fields["weights_version"]
+    print(
+        f"{episode.kind} episode {episode.id}: "
+        f"score {episode.score:g} in {episode.length:,} steps, {episode.ending}"
+    )
+    weights = " to ".join(dict.fromkeys(map(str, [*versions[:1], episode.weights_version])))
+    print(f"player {episode.player}, weights {weights}, epsilon {episode.epsilon:.4g}, seed {episode.seed}\n")
+    names = {"action_name": "action", "behaviour_prob": "probability"}
+    shown = [name for name in ("step", *names, "reward", "score", "q", "value", "return") if name in columns]
+    events = [
+        " ".join(flag for flag in ("life_lost", "terminated", "truncated") if columns[flag][row])
+        for row in range(len(columns["step"]))
+    ]
+    rows = list(zip(*(columns[name] for name in shown), events, strict=True))
+    hidden = len(rows) - 2 * _EDGE_STEPS if shorten and len(rows) > 3 * _EDGE_STEPS else 0
+    lines = list(
+        output.table(
+            [*(names.get(name, name) for name in shown), ""],
+            rows[:_EDGE_STEPS] + rows[_EDGE_STEPS + hidden :],
+        )
+    )
+    if hidden:
+        lines.insert(1 + _EDGE_STEPS, f"... {hidden:,} more steps. `--steps :` shows them all")
+    print("\n".join(lines))

@@ -1,0 +1,91 @@
+"""A second copy of an environment that is given the same seed and actions, to be looked at."""
+
+import contextlib
+import os
+import warnings
+from collections.abc import Iterator
+from typing import Protocol
+
+import gymnasium
+import numpy as np
+
+from rbi.config.settings import EnvSettings
+from rbi.config.spaces import real_time_fps
+from rbi.envs import atari, gym
+from rbi.errors import UsageError
+
+_ONLY = np.zeros(1, np.int64)
+
+
+class Camera(Protocol):
+    """Its pictures are uint8 [height, width, 3]."""
+
+    fps: float
+
+    def reset(self, seed: int) -> np.ndarray: ...
+
+    def step(self, action: np.ndarray) -> np.ndarray: ...
+
+
+def make_camera(settings: EnvSettings) -> Camera:
+    rom = atari.find_rom(settings.id)
+    return _AtariCamera(rom, settings) if rom else _GymCamera(settings)
+
+
+class _AtariCamera:
+    def __init__(self, rom: str, settings: EnvSettings) -> None:
+        self.fps = real_time_fps(settings.id)
+        self._envs = atari.AtariEnvs(rom, settings, 1, 1, atari.screen_shape(rom))
+
+    def reset(self, seed: int) -> np.ndarray:
+        return self._envs.reset(_ONLY, [seed])[0]
+
+    def step(self, action: np.ndarray) -> np.ndarray:
+        return self._envs.step(_ONLY, action[None]).observation[0].copy()
+
+
+class _GymCamera:
+    def __init__(self, settings: EnvSettings) -> None:
+        for name, value in {
+            "SDL_VIDEODRIVER": "dummy",
+            "SDL_AUDIODRIVER": "dummy",
+            "PYGAME_HIDE_SUPPORT_PROMPT": "1",
+        }.items():
+            os.environ.setdefault(name, value)  # There may be no display.
+        self._id = settings.id
+        with self._naming_failures():
+            self._envs = gym.GymEnvs(
+                settings.model_copy(update={"kwargs": {**settings.kwargs, "render_mode": "rgb_array"}}), 1
+            )
+        self.fps = self._envs.fps or real_time_fps(settings.id)
+
+    def reset(self, seed: int) -> np.ndarray:
+        self._envs.reset(_ONLY, [seed])
+        return self._picture()
+
+    def step(self, action: np.ndarray) -> np.ndarray:
+        self._envs.step(_ONLY, action[None])
+        return self._picture()
+
+    def _picture(self) -> np.ndarray:
+        with self._naming_failures():
+            picture = np.asarray(self._envs.render(0))
+            if picture.ndim != 3:
+                raise ValueError("it returned no image")
+        return (picture * 255 if picture.dtype.kind == "f" and picture.max() <= 1 else picture)[
+            ..., :3
+        ].astype(np.uint8)
+
+    @contextlib.contextmanager
+    def _naming_failures(self) -> Iterator[None]:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                yield
+        except gymnasium.error.DependencyNotInstalled as error:
+            raise UsageError(
+                f"{self._id} cannot render: {error}. For pygame: pip install 'rbi[video]'"
+            ) from None
+        except Exception as error:  # The environment's own code may raise anything.
+            raise UsageError(
+                f"{self._id} cannot render as rgb_array: {type(error).__name__}: {error}"
+            ) from None

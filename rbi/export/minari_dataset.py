@@ -1,0 +1,86 @@
+"""Stored episodes as a Minari data set."""
+
+import os
+import re
+import shutil
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces as gym_spaces
+
+from rbi.config.spaces import Spaces
+from rbi.errors import UsageError
+from rbi.export.destination import import_extra, make_folder
+from rbi.inspect.episode import Episode
+from rbi.store.run import Run
+
+_ID = re.compile(r"([A-Za-z0-9_-]{2,}/)*[A-Za-z0-9_-]+-v[0-9]+")
+_BATCH_BYTES = 64 << 20
+
+
+def default_id(run: Run) -> str:
+    return f"rbi/{re.sub(r'[^A-Za-z0-9_-]', '_', run.path.resolve().name)}-v0"
+
+
+def write_minari(
+    run: Run, episodes: Sequence[Episode], root: Path, dataset_id: str, on_progress: Callable[[int], None]
+) -> None:
+    """`root` is what MINARI_DATASETS_PATH must name for `minari.load_dataset(dataset_id)`."""
+    if not _ID.fullmatch(dataset_id):
+        raise UsageError(f"'{dataset_id}' is no Minari id. One looks like rbi/pong-v0.")
+    if (root / dataset_id).exists():
+        raise UsageError(f"{root / dataset_id} exists already. Choose another --id, or delete it.")
+    minari, _ = (import_extra(module, "minari", "A Minari data set") for module in ("minari", "h5py"))
+    make_folder(root)
+    config = run.manifest.config
+    os.environ["MINARI_DATASETS_PATH"] = str(root.absolute())  # Minari takes no argument for it.
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", UserWarning)  # It asks for an author, an email and a link.
+            dataset = minari.create_dataset_from_buffers(
+                dataset_id,
+                [],
+                observation_space=_observation_space(run.spaces),
+                action_space=gym_spaces.Discrete(run.spaces.action_size),
+                algorithm_name=f"rbi {config['agent']}",
+                description=f"{config['env']['id']}, with raw rewards, and observations as rbi stores them.",
+                jpeg_encoding=False,  # Its default is lossy.
+            )
+            batch, size = [], 0
+            for done, episode in enumerate(episodes, 1):
+                batch.append(minari.data_collector.EpisodeBuffer(**_arrays_of(episode)))
+                size += batch[-1].observations.nbytes
+                if size >= _BATCH_BYTES or done == len(episodes):
+                    dataset.update_dataset_from_buffer(batch)
+                    batch, size = [], 0
+                on_progress(done)
+    except BaseException:
+        shutil.rmtree(root / dataset_id, ignore_errors=True)
+        raise
+
+
+def _arrays_of(episode: Episode) -> dict[str, Any]:
+    steps = len(episode.observations) - 1  # Minari needs the observation after each step.
+    terminations, truncations = episode.terminated[:steps], episode.truncated[:steps].copy()
+    truncations[-1] |= not terminations[-1]
+    return {
+        "seed": episode.seed if episode.whole else None,
+        "observations": np.asarray(episode.observations),
+        "actions": episode.actions[:steps].astype(np.int64),
+        "rewards": episode.rewards[:steps],
+        "terminations": terminations,
+        "truncations": truncations,
+        "infos": {},
+    }
+
+
+def _observation_space(spaces: Spaces) -> gym_spaces.Box:
+    shape, dtype = spaces.observation_shape, np.dtype(spaces.observation_dtype)
+    low, high = (
+        np.broadcast_to([unbounded if bound is None else bound for bound in bounds], shape).astype(dtype)
+        for bounds, unbounded in ((spaces.observation_low, -np.inf), (spaces.observation_high, np.inf))
+    )
+    return gym_spaces.Box(low, high, shape, dtype.type)

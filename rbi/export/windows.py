@@ -1,0 +1,52 @@
+"""Stored episodes as a torch Dataset."""
+
+import operator
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from rbi.errors import UsageError
+from rbi.inspect.episode import Episode
+
+
+class Windows(Dataset[dict[str, Tensor]]):
+    """Each item has `observation` [length + 1, ...], every stored field [length, ...], `episode` and `step`.
+
+    A window never crosses an episode. At its end, `valid` [length] turns false, fields are 0, and the last
+    observation repeats.
+    """
+
+    def __init__(self, episodes: Sequence[Episode], length: int, period: int) -> None:
+        if length < 1 or period < 1:
+            raise UsageError(f"A window's length and period must be at least 1, not {length} and {period}.")
+        self._episodes, self._length, self._period = episodes, length, period
+        self._ends = np.cumsum(
+            [-(-_followed_steps(episode) // period) for episode in episodes], dtype=np.int64
+        )
+
+    def __len__(self) -> int:
+        return int(self._ends[-1]) if len(self._ends) else 0
+
+    def __getitem__(self, index: int) -> dict[str, Tensor]:
+        index = range(len(self))[operator.index(index)]
+        which = int(np.searchsorted(self._ends, index, side="right"))
+        episode = self._episodes[which]
+        start = (index - int(self._ends[which - 1] if which else 0)) * self._period
+        steps = min(self._length, _followed_steps(episode) - start)
+        item = {
+            name: np.concatenate([values, np.zeros((self._length - steps, *values.shape[1:]), values.dtype)])
+            for name, values in episode.window(start, start + steps).items()
+        }
+        if item["action"].dtype.kind == "i":
+            item["action"] = item["action"].astype(np.int64)  # What gather and cross_entropy take.
+        item["observation"] = episode.observations[start + np.arange(self._length + 1).clip(max=steps)]
+        item["valid"] = np.arange(self._length) < steps
+        item["episode"], item["step"] = np.array(episode.id), np.array(episode.first_step + start)
+        return {name: torch.from_numpy(values) for name, values in item.items()}
+
+
+def _followed_steps(episode: Episode) -> int:
+    return len(episode.observations) - 1

@@ -1,0 +1,159 @@
+"""One stored episode. Its arrays are read on first use, and its frames only as they are asked for."""
+
+import bisect
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from pydantic import BaseModel
+
+from rbi.inspect.shards import ShardReader
+from rbi.store.run import Run
+
+
+class Summary(NamedTuple):
+    id: int
+    score: float
+    length: int
+    player: int
+    weights_version: int  # At its last step, as is epsilon.
+    epsilon: float
+    ending: str  # terminated, truncated, abandoned, or playing.
+    seed: int | None
+    kind: str
+    whole: bool  # False if retention or damage took some of its steps.
+
+
+class Part(NamedTuple):
+    path: Path
+    first_step: int
+    rows: int
+
+
+class _RewardRule(BaseModel):
+    gamma: float = 1.0
+    reward_clip: tuple[float, float] | None = None
+    life_cut: bool = False
+    termination_reward: float = 0.0
+
+
+class Episode:
+    """Entry i of every array is step `first_step + i`, and `first_step` is 0 unless its start was deleted."""
+
+    def __init__(self, summary: Summary, parts: Sequence[Part], run: Run, reader: ShardReader) -> None:
+        self.summary = summary
+        self.id, self.score, self.length, self.player = summary[:4]
+        self.weights_version, self.epsilon, self.ending, self.seed, self.kind, self.whole = summary[4:]
+        self.first_step = parts[0].first_step
+        self.observations = Observations(self.id, parts, run, reader)
+        """One more than there are steps, unless its player was killed or is still playing."""
+        self._parts, self._run, self._reader = parts, run, reader
+
+    def __len__(self) -> int:
+        """The steps that are stored."""
+        return self.length - self.first_step
+
+    def __repr__(self) -> str:
+        return f"<Episode {self.id}: score {self.score:g}, {self.length} steps, {self.ending}>"
+
+    @cached_property
+    def fields(self) -> dict[str, np.ndarray]:
+        """Everything but the observations, with one entry a step."""
+        parts = [self._reader.fields(part.path, self.id, part.first_step) for part in self._parts]
+        names = [name for name in parts[0] if name != "observation" and all(name in part for part in parts)]
+        return {name: np.concatenate([part[name] for part in parts])[: len(self)] for name in names}
+
+    @property
+    def actions(self) -> np.ndarray:
+        return self.fields["action"]
+
+    @property
+    def rewards(self) -> np.ndarray:
+        return self.fields["reward"]
+
+    @property
+    def terminated(self) -> np.ndarray:
+        return self.fields["terminated"]
+
+    @property
+    def truncated(self) -> np.ndarray:
+        return self.fields["truncated"]
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        """The score as each observation was seen, and the last one."""
+        earned = np.concatenate([[0], self.rewards.cumsum(dtype=np.float64)])
+        return earned if self.whole else earned + self.score - earned[-1]
+
+    @cached_property
+    def returns(self) -> np.ndarray:
+        """What `value` tries to predict: discounted, clipped and cut as the run's settings say."""
+        from rbi.agents.rewards import monte_carlo_returns  # A plain listing need not load every agent.
+
+        return monte_carlo_returns(self.fields, _RewardRule.model_validate(self._run.manifest.config))
+
+    @property
+    def caveat(self) -> str | None:
+        """What a person should know before they rely on it."""
+        notes = []
+        if not self.whole:
+            notes.append(
+                f"Episode {self.id} has been removed in part, by the disk budget or by damage: "
+                f"only its steps from {self.first_step} on are stored."
+            )
+        if self.ending == "playing":
+            notes.append(f"Episode {self.id} is still being played: {self.length} steps are stored so far.")
+        elif self.ending == "abandoned":
+            notes.append(f"Episode {self.id} was abandoned after {self.length} steps, when its player ended.")
+        return " ".join(notes) or None
+
+    def window(self, start: int, stop: int) -> dict[str, np.ndarray]:
+        """`fields` from entry `start` to `stop`, without reading the rest of the episode."""
+        begin, end = self.first_step + start, self.first_step + stop
+        found = [
+            (self._reader.fields(part.path, self.id, part.first_step, cached=True), part.first_step)
+            for part in self._parts
+            if part.first_step < end and begin < part.first_step + part.rows
+        ]
+        return {
+            name: np.concatenate(
+                [fields[name][max(0, begin - first) : end - first] for fields, first in found]
+            )
+            for name in found[0][0]
+            if name != "observation"
+        }
+
+
+class Observations:
+    """Indexes like an array [rows, ...], and decodes only what is asked for. Frames are not stacked."""
+
+    def __init__(self, episode: int, parts: Sequence[Part], run: Run, reader: ShardReader) -> None:
+        self.shape = (sum(part.rows for part in parts), *run.spaces.observation_shape)
+        self.dtype = np.dtype(run.spaces.observation_dtype)
+        self._episode, self._parts, self._reader = episode, parts, reader
+        self._starts = [part.first_step for part in parts]
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        if isinstance(index, tuple):
+            chosen = self[index[0]]
+            return chosen[(slice(None),) * (chosen.ndim - len(self.shape) + 1) + index[1:]]
+        rows = np.arange(len(self))[index]
+        found = np.empty((rows.size, *self.shape[1:]), self.dtype)
+        for place, row in enumerate(rows.reshape(-1).tolist()):
+            step = self._starts[0] + row
+            part = self._parts[bisect.bisect(self._starts, step) - 1]
+            found[place] = self._reader.observation(part.path, self._episode, step)
+        return found.reshape(*rows.shape, *self.shape[1:])
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        for part in self._parts:
+            for step in range(part.first_step, part.first_step + part.rows):
+                yield self._reader.observation(part.path, self._episode, step)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return self[:].astype(dtype or self.dtype, copy=False)

@@ -1,0 +1,60 @@
+"""Checks that other runs' data suits a run, before anything starts."""
+
+import contextlib
+import logging
+from pathlib import Path
+
+from rbi.agents.settings import AgentSettings
+from rbi.config.spaces import Spaces
+from rbi.errors import DamagedFileError, UsageError
+from rbi.store.run import Run
+from rbi.store.shard_file import read_shard_meta
+from rbi.store.trajectories import stored_shards
+
+log = logging.getLogger(__name__)
+
+_MUST_AGREE = ("observation_shape", "observation_dtype", "png", "action_kind", "action_size")
+
+
+def check_sources(path: Path, settings: AgentSettings, spaces: Spaces) -> None:
+    stop = settings.stop
+    if settings.offline.only and stop.env_steps and not (stop.updates or stop.minutes):
+        raise UsageError(
+            "With no players, stop.env_steps is never reached. Set stop.updates or stop.minutes."
+        )
+    for name in settings.offline.runs:
+        source = Run.open(Path(name))
+        if path.resolve().is_relative_to(source.path.resolve()):
+            raise UsageError(
+                f"{name} is never changed, so the run that learns from it needs a folder of its own."
+            )
+        config = source.manifest.config
+        for key in _MUST_AGREE:
+            if (theirs := getattr(source.spaces, key)) != (ours := getattr(spaces, key)):
+                raise UsageError(
+                    f"{name} ({config['env']['id']}) has the {key} {theirs}, "
+                    f"but {settings.env.id} has {ours}."
+                )
+        if (config["env"]["id"], config["env"]["kwargs"]) != (settings.env.id, settings.env.kwargs):
+            log.warning(
+                "%s was played on %s %s, which is not this run's environment",
+                name,
+                config["env"]["id"],
+                config["env"]["kwargs"] or "",
+            )
+        if missing := set(settings.trained_fields) - _stored_fields(source):
+            raise UsageError(
+                f"Agent {settings.agent} trains on the field '{min(missing)}', "
+                f"which {name} ({config['agent']}) did not store."
+            )
+        if settings.replay.steps < 2 * source.most_shard_steps:
+            raise UsageError(
+                f"replay.steps must be at least {2 * source.most_shard_steps} to hold the shards of {name}."
+            )
+
+
+def _stored_fields(source: Run) -> set[str]:
+    for shard in stored_shards(source.trajectories):
+        with contextlib.suppress(DamagedFileError, FileNotFoundError):
+            return set(read_shard_meta(shard.path(source.trajectories)).fields)
+    raise UsageError(f"{source.path} has no training shards to learn from.")

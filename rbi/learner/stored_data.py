@@ -1,0 +1,107 @@
+"""Other runs' shards, made to look as if this run's players had written them. Those runs are only read.
+
+Their players and episodes get negative numbers, which no live player's clash with. Their recurrent states
+and values came from another network, so windows start from a zero state and with equal priorities.
+"""
+
+from pathlib import Path
+
+import numpy as np
+
+from rbi.agents.settings import AgentSettings
+from rbi.errors import DamagedFileError
+from rbi.machine.shutdown import Shutdown
+from rbi.replay.layout import FOREIGN_WEIGHTS, Layout, UnfitShardError
+from rbi.store import filmstrip
+from rbi.store.patience import read_patiently
+from rbi.store.run import Run
+from rbi.store.shard import STEP_FIELDS, Shard
+from rbi.store.shard_file import read_shard
+from rbi.store.trajectories import ShardId, stored_shards
+
+
+class StoredData:
+    def __init__(self, settings: AgentSettings, shutdown: Shutdown) -> None:
+        self._settings, self._shutdown = settings, shutdown
+        self._runs = [Run.open(Path(name)) for name in settings.offline.runs]
+        found = [
+            ShardId(self._foreign(source, shard.player), shard.number)
+            for source, run in enumerate(self._runs)
+            for shard in stored_shards(run.trajectories)
+        ]
+        self._last = {shard.player: shard.number for shard in found}
+        # Players take turns, each through its shards in order, so any stretch of this mixes them all.
+        self.order = sorted(
+            found, key=lambda shard: ((shard.number + 1) / (self._last[shard.player] + 1), shard)
+        )
+
+    def with_room(self, settings: AgentSettings) -> AgentSettings:
+        """Settings for a replay that takes shards of their size too."""
+        steps = max([settings.player.shard_steps, *(run.most_shard_steps for run in self._runs)])
+        return settings.model_copy(
+            update={"player": settings.player.model_copy(update={"shard_steps": steps})}
+        )
+
+    def newest_that_fit(self) -> int:
+        """The place in `order` from which on the shards about fill the replay."""
+        room = self._settings.replay.steps
+        for place in reversed(range(len(self.order))):
+            room -= self._source(self.order[place])[0].manifest.config["player"]["shard_steps"]
+            if room <= 0:
+                return place
+        return 0
+
+    def is_last(self, shard: ShardId) -> bool:
+        return self._last.get(shard.player) == shard.number
+
+    def path(self, shard: ShardId) -> Path:
+        run, player = self._source(shard)
+        return ShardId(player, shard.number).path(run.trajectories)
+
+    def read(self, shard_id: ShardId, layout: Layout) -> Shard:
+        path, source = self.path(shard_id), (-1 - shard_id.player) % len(self._runs)
+        shard = read_patiently(read_shard, path, self._shutdown)
+        taken = {"action", "observation", *STEP_FIELDS, *self._settings.trained_fields}
+        fields = {}
+        for name, (shape, dtype) in layout.stored.items():
+            if name in taken and name not in shard.fields:
+                raise UnfitShardError(f"it has no field '{name}'")
+            fields[name] = (
+                shard.fields[name].astype(dtype)
+                if name in taken
+                else np.zeros((shard.meta.rows, *shape), dtype)
+            )
+        fields["weights_version"][:] = FOREIGN_WEIGHTS
+        pieces = [  # With `env` set so, episodes take turns among a learner's ranks.
+            piece.model_copy(update={"episode": self._foreign(source, piece.episode), "env": piece.episode})
+            for piece in shard.meta.pieces
+        ]
+        meta = shard.meta.model_copy(update={**shard_id._asdict(), "pieces": pieces, "fields": list(fields)})
+        try:
+            strips = _shortened(shard, layout.strip_frames)
+        except filmstrip.FilmstripError as error:
+            raise DamagedFileError(path, error) from None
+        return Shard(
+            meta, fields, strips, np.zeros(0, np.int32), np.zeros((0, layout.memory_size), np.float16)
+        )
+
+    def _foreign(self, source: int, number: int) -> int:
+        return -1 - (number * len(self._runs) + source)
+
+    def _source(self, shard: ShardId) -> tuple[Run, int]:
+        player, source = divmod(-1 - shard.player, len(self._runs))
+        return self._runs[source], player
+
+
+def _shortened(shard: Shard, most_frames: int) -> list[bytes]:
+    strips = []
+    for strip, length in zip(shard.strips, shard.strip_lengths(), strict=True):
+        if length <= most_frames:
+            strips.append(strip)
+        else:
+            frames = filmstrip.decode(strip, shard.meta.frame_shape or ())
+            strips += [
+                filmstrip.encode(frames[start : start + most_frames])
+                for start in range(0, length, most_frames)
+            ]
+    return strips

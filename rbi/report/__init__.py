@@ -1,0 +1,1 @@
+"""`rbi report`: compares runs across seeds and games."""

@@ -1,0 +1,1 @@
+"""Runs an environment or a network again, beside what a run has stored."""

@@ -1,0 +1,83 @@
+"""Plays a stored episode again from its seed and its actions."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from rbi.config.settings import EnvSettings
+from rbi.envs.camera import Camera, make_camera
+from rbi.envs.make import make_envs
+from rbi.errors import RunError, UsageError
+from rbi.inspect.episode import Episode
+from rbi.launch.prepare import check_environment
+from rbi.store.run import Run
+
+_ONLY = np.zeros(1, np.int64)
+
+
+class Difference(NamedTuple):
+    step: int
+    what: str
+
+    def __str__(self) -> str:
+        return f"step {self.step} differs: {self.what}"
+
+
+class Simulation:
+    def __init__(self, run: Run, episode: Episode) -> None:
+        if not episode.whole:
+            raise UsageError(f"Episode {episode.id} cannot be re-simulated without its first actions.")
+        if episode.seed is None:
+            raise UsageError(
+                f"Episode {episode.id} has no seed of its own (env.seed_each_episode is false), "
+                "so it cannot be checked or re-simulated."
+            )
+        self._settings = EnvSettings.model_validate(run.manifest.config["env"])
+        check_environment(run, self._settings)
+        self._episode, self._seed = episode, episode.seed
+
+    def first_difference(self, on_progress: Callable[[int], None] = lambda step: None) -> Difference | None:
+        for step, difference in enumerate(self._compare()):
+            if difference:
+                return difference
+            on_progress(step)
+        return None
+
+    def film(self) -> tuple[Iterator[np.ndarray], float]:
+        """Return a picture for each stored observation, and how many make a second."""
+        camera = make_camera(self._settings)
+        return self._pictures(camera, camera.reset(self._seed)), camera.fps
+
+    def _pictures(self, camera: Camera, first: np.ndarray) -> Iterator[np.ndarray]:
+        for row, difference in zip(range(len(self._episode.observations)), self._compare(), strict=False):
+            if difference:
+                raise RunError(f"The re-simulation is not episode {self._episode.id}, since {difference}.")
+            yield camera.step(self._episode.actions[row - 1]) if row else first
+
+    def _compare(self) -> Iterator[Difference | None]:
+        """Yield one verdict for the first observation, and one for the results of each action."""
+        episode, stored = self._episode, iter(self._episode.observations)
+        with contextlib.closing(make_envs(self._settings, 1, training=episode.kind == "training")) as envs:
+            first = envs.reset(_ONLY, [self._seed])[0]
+            yield _observations_differ(0, "the first observation", next(stored), first)
+            for step, action in enumerate(episode.actions):
+                outcome = envs.step(_ONLY, action[None])
+                difference = None
+                for name in ("reward", "terminated", "truncated", "life_lost"):
+                    was = episode.fields[name][step]
+                    if (now := getattr(outcome, name).astype(was.dtype)[0]) != was:
+                        difference = difference or Difference(
+                            step, f"{name} was stored as {was}, and is now {now}"
+                        )
+                if not difference and (after := next(stored, None)) is not None:
+                    difference = _observations_differ(
+                        step, "the observation after it", after, outcome.observation[0]
+                    )
+                yield difference
+
+
+def _observations_differ(step: int, which: str, stored: np.ndarray, found: np.ndarray) -> Difference | None:
+    count = np.count_nonzero(stored != found)
+    return Difference(step, f"{count} of the {stored.size} values of {which} are others") if count else None

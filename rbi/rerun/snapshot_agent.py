@@ -1,0 +1,13 @@
+"""A run's agent with one of its snapshots, on the CPU."""
+
+from rbi.agents.interface import Agent, build_agent
+from rbi.agents.state import import_state
+from rbi.launch.prepare import stored_settings
+from rbi.store.run import Run
+from rbi.store.snapshots import Snapshot
+
+
+def agent_with(run: Run, snapshot: Snapshot) -> Agent:
+    agent = build_agent(stored_settings(run), run.spaces)
+    import_state(agent.networks, snapshot.weights)
+    return agent

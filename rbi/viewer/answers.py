@@ -1,0 +1,105 @@
+"""What the page asks about a run."""
+
+import math
+import os
+import threading
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from rbi.config.spaces import real_time_fps
+from rbi.errors import UsageError
+from rbi.inspect.catalogue import Catalogue, Query
+from rbi.inspect.steps import plain_numbers, step_columns
+from rbi.inspect.survey import Surveyor
+from rbi.store import filmstrip
+from rbi.viewer.curves import Curves
+
+PAGE_ROWS = 100
+CHUNK_ROWS = 32
+
+_REFRESH_SECONDS = 2
+_MOST_VECTOR_VALUES = 64
+_NOT_DRAWN = ("q_distribution", "value_distribution")
+
+
+class Answers:
+    """Each kind has a lock of its own, so that a slow status does not hold up frames."""
+
+    def __init__(self, catalogue: Catalogue) -> None:
+        self._catalogue, self._run = catalogue, catalogue.run
+        self._surveyor, self._curves = Surveyor(catalogue.run), Curves(catalogue.run)
+        self._status_lock, self._curves_lock, self._catalogue_lock = (threading.Lock() for _ in range(3))
+        self._refreshed_at = -math.inf
+
+    def run(self) -> dict[str, Any]:
+        with self._status_lock:
+            status = self._surveyor.survey()
+        name = os.fsencode(self._run.path.resolve().name).decode(errors="replace")
+        return {"name": name, "live": not status.idle, **status.model_dump()}
+
+    def curves(self) -> dict[str, Any]:
+        with self._curves_lock:
+            return {"curves": self._curves.read()}
+
+    def episodes(self, query: Mapping[str, str]) -> dict[str, Any]:
+        wanted = Query(
+            kind=query.get("kind", "training"),
+            unfinished="unfinished" in query,
+            sort=query.get("sort", "id"),
+            descending="descending" in query,
+        )
+        start = max(0, int(query.get("page", 0))) * PAGE_ROWS
+        with self._catalogue_lock:
+            self._refresh()
+            places = self._catalogue.select(wanted)
+            listed = self._catalogue.summaries(places[start : start + PAGE_ROWS])
+        return {"total": len(places), "page_rows": PAGE_ROWS, "episodes": [each._asdict() for each in listed]}
+
+    def episode(self, name: str) -> dict[str, Any]:
+        with self._catalogue_lock:
+            self._refresh()
+            episode = self._catalogue.find(name)
+        spaces = self._run.spaces
+        return {
+            **episode.summary._asdict(),
+            "seed": None if episode.seed is None else str(episode.seed),
+            "caveat": episode.caveat,
+            "first_step": episode.first_step,
+            "rows": len(episode.observations),
+            "chunk_rows": CHUNK_ROWS,
+            "frame_shape": spaces.observation_shape if spaces.png else None,
+            "fps": real_time_fps(self._run.manifest.config["env"]["id"]),
+            "action_names": [spaces.action_name(action) for action in range(min(spaces.action_size, 1024))],
+            "steps": {
+                name: each for name, each in step_columns(episode, spaces).items() if name not in _NOT_DRAWN
+            },
+        }
+
+    def observations(self, name: str, step: int) -> bytes | dict[str, Any]:
+        """From this step on: one filmstrip or, for a vector, the first of its values."""
+        try:
+            rows = self._rows(name, step)
+        except UsageError:  # The disk budget may have just moved the episode to kept/.
+            with self._catalogue_lock:
+                self._refresh()
+            rows = self._rows(name, step)
+        if self._run.spaces.png:
+            return filmstrip.encode(rows)
+        return {"values": plain_numbers(rows.reshape(len(rows), -1)[:, :_MOST_VECTOR_VALUES])}
+
+    def _rows(self, name: str, step: int) -> np.ndarray:
+        with self._catalogue_lock:
+            episode = self._catalogue.find(name)
+        if not 0 <= (row := step - episode.first_step) < len(episode.observations):
+            raise UsageError(
+                f"Of episode {episode.id}, only steps {episode.first_step} to {episode.length} are stored."
+            )
+        return episode.observations[row : row + CHUNK_ROWS]
+
+    def _refresh(self) -> None:
+        if time.monotonic() - self._refreshed_at >= _REFRESH_SECONDS:
+            self._catalogue.refresh()
+            self._refreshed_at = time.monotonic()

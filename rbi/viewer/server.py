@@ -1,0 +1,132 @@
+"""Routes requests. No part of a URL ever becomes a path, so nothing outside the run can be asked for."""
+
+import contextlib
+import errno
+import gzip
+import ipaddress
+import re
+import socket
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from socketserver import TCPServer
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+from pydantic_core import to_json
+
+from rbi.errors import RunError, UsageError
+from rbi.inspect.catalogue import Catalogue
+from rbi.viewer.answers import Answers
+
+_USUAL_PORT = 8000
+_STATIC = Path(__file__).with_name("static")
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_EPISODE = re.compile(r"/api/episodes/(\w+)(?:/observations/([0-9]{1,10}))?")
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+_WORTH_COMPRESSING = 2000
+
+
+class Server(ThreadingHTTPServer):
+    def __init__(self, answers: Answers, host: str, port: int) -> None:
+        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        self.answers = answers
+        self.static = {f"/{path.name}": path for path in _STATIC.iterdir()} | {"/": _STATIC / "index.html"}
+        super().__init__((host, port), _Handler)
+
+    def server_bind(self) -> None:
+        TCPServer.server_bind(self)  # HTTPServer's would look the host up in DNS.
+        self.server_name, self.server_port = self.socket.getsockname()[:2]
+
+    @property
+    def url(self) -> str:
+        host = f"[{self.server_name}]" if ":" in self.server_name else self.server_name
+        return f"http://{host}:{self.server_port}/"
+
+
+def make_server(catalogue: Catalogue, host: str, port: int | None) -> Server:
+    answers = Answers(catalogue)
+    try:
+        try:
+            return Server(answers, host, _USUAL_PORT if port is None else port)
+        except OSError as error:
+            if port is not None or error.errno != errno.EADDRINUSE:
+                raise
+            return Server(answers, host, 0)
+    except OSError as error:
+        raise UsageError(f"Cannot listen on {host}, port {port or _USUAL_PORT}: {error.strerror}.") from None
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: Server
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def handle(self) -> None:
+        with contextlib.suppress(ConnectionError):  # The page was closed.
+            super().handle()
+
+    def do_GET(self) -> None:
+        # Or any web site could point a name of its own at 127.0.0.1, and read the run.
+        if _is_loopback(self.server.server_name) and not _is_loopback(self.headers.get("Host", "localhost")):
+            self._send({"error": "This server answers only to localhost."}, HTTPStatus.FORBIDDEN)
+            return
+        try:
+            url = urlsplit(self.path)
+            if file := self.server.static.get(url.path):
+                self._send(file.read_bytes(), kind=f"{_TYPES[file.suffix]}; charset=utf-8")
+            elif (answer := self._answer(url.path, dict(parse_qsl(url.query)))) is not None:
+                self._send(answer)
+            else:
+                self._send({"error": "There is no such page."}, HTTPStatus.NOT_FOUND)
+        except ConnectionError:
+            raise
+        except (UsageError, RunError, OSError) as error:
+            self._send(
+                {"error": str(error)}
+            )  # A state of the run, which the page shows, and no fault of HTTP.
+        except (ValueError, OverflowError) as error:
+            self._send({"error": str(error)}, HTTPStatus.BAD_REQUEST)
+
+    def log_message(self, format: str, *arguments: Any) -> None:
+        pass
+
+    def _answer(self, path: str, query: dict[str, str]) -> Any:
+        answers = self.server.answers
+        if match := _EPISODE.fullmatch(path):
+            return (
+                answers.episode(match[1])
+                if match[2] is None
+                else answers.observations(match[1], int(match[2]))
+            )
+        routes = {
+            "/api/run": answers.run,
+            "/api/curves": answers.curves,
+            "/api/episodes": lambda: answers.episodes(query),
+        }
+        return routes[path]() if path in routes else None
+
+    def _send(self, content: Any, status: int = HTTPStatus.OK, kind: str = "image/png") -> None:
+        headers = {**_HEADERS, "Content-Type": kind}
+        if not isinstance(content, bytes):
+            content, headers["Content-Type"] = to_json(content, inf_nan_mode="null"), "application/json"
+            if len(content) > _WORTH_COMPRESSING and "gzip" in self.headers.get("Accept-Encoding", ""):
+                content, headers["Content-Encoding"] = gzip.compress(content, 1), "gzip"
+        self.send_response(status)
+        for name, value in {**headers, "Content-Length": str(len(content))}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(content)
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        name = host if host == "::1" else urlsplit(f"//{host}").hostname or ""
+        return name == "localhost" or ipaddress.ip_address(name).is_loopback
+    except ValueError:
+        return False

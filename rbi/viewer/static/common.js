@@ -1,0 +1,47 @@
+// Text from a run only ever becomes a text node, never markup.
+export function element(tag, properties = {}, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
+}
+
+export const byId = (id) => document.getElementById(id);
+
+export function setText(id, text) {
+  Object.assign(byId(id), { textContent: text ?? "", hidden: !text });
+}
+
+export const badge = (state) => element("span", { className: `badge ${state.toLowerCase()}` }, state);
+
+export const figure = (label, value, className = "") =>
+  element("div", { className: `figure ${className}` }, element("span", {}, label), element("b", {}, value));
+
+export function row(tag, cells, numeric = []) {
+  const cell = (content, k) => element(tag, { className: numeric.includes(k) ? "number" : "" }, content);
+  return element("tr", {}, ...cells.map(cell));
+}
+
+const whole = new Intl.NumberFormat("en");
+const precise = new Intl.NumberFormat("en", { maximumSignificantDigits: 4, signDisplay: "negative" });
+const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+
+export function format(value) {
+  if (value == null) return "–";
+  if (value !== 0 && Math.abs(value) < 0.001) return value.toExponential(1);
+  return Math.abs(value) >= 1000 ? whole.format(Math.round(value)) : precise.format(value);
+}
+
+export const brief = (value) => (Math.abs(value) >= 1000 ? compact.format(value) : format(value));
+
+// Resolves to JSON, or to an image.
+export async function ask(path) {
+  const response = await fetch(`api/${path}`).catch(() => {
+    throw new Error("The server does not answer. Is rbi view still running?");
+  });
+  if (response.headers.get("Content-Type") === "image/png") return createImageBitmap(await response.blob());
+  const answer = await response.json();
+  if (answer.error) throw new Error(answer.error);
+  return answer;
+}
+
+export const complain = (error) => setText("trouble", error.message);

@@ -1,0 +1,70 @@
+// Draws one step of an episode: its numbers, its bars and its observation.
+import { byId, element, figure, format, row } from "./common.js";
+
+const MOST_BARS = 64;
+const POLICIES = { behaviour_policy: "behaviour", policy: "policy", acting_policy: "acting" };
+
+const fixed = (value) => (value == null ? "–" : value.toFixed(Math.abs(value) < 10 ? 3 : 1));
+
+// A bar that starts at `from`. Both ends are shares of the track.
+function meter(value, from, to) {
+  const fill = element("div", { className: "fill" });
+  Object.assign(fill.style, { left: `${100 * Math.min(from, to)}%`, width: `${100 * Math.abs(to - from)}%` });
+  return element("div", { className: "meter" }, element("div", { className: "track" }, fill), fixed(value));
+}
+
+// title: a function from an action to its bar.
+function barColumns(steps, at) {
+  const columns = {};
+  if (steps.advantage) {
+    const advantages = steps.advantage[at];
+    const [low, high] = [Math.min(...advantages), Math.max(...advantages)];
+    const share = (action) => (high > low ? 0.06 + (0.94 * (advantages[action] - low)) / (high - low) : 1);
+    columns["Q, from worst to best"] = (action) => meter(steps.value[at] + advantages[action], 0, share(action));
+  }
+  for (const [name, title] of Object.entries(POLICIES)) {
+    if (!steps[name] || (name === "policy" && steps.acting_policy)) continue;
+    columns[`${title} probability`] = (action) => meter(steps[name][at][action], 0, steps[name][at][action]);
+  }
+  if (!Object.keys(columns).length) {
+    const chance = steps.behaviour_prob?.[at] ?? 1;
+    columns.probability = (action) => (action === steps.action[at] ? meter(chance, 0, chance) : "");
+  }
+  return columns;
+}
+
+export function showDecision(episode, at) {
+  const { steps } = episode;
+  const ended = at >= steps.action.length;
+  const last = Math.min(at, steps.action.length - 1);
+  const now = (name) => (ended ? undefined : steps[name]?.[at]);
+  const action = figure("action", now("action_name") ?? episode.ending);
+  action.lastChild.id = "action-name";
+  byId("readout").replaceChildren(
+    action,
+    figure("reward", format(now("reward"))),
+    figure("score", format(steps.score[last])),
+    figure("value", fixed(now("value"))),
+    figure("return", fixed(now("return"))),
+  );
+  if (last < 0) return byId("actions").replaceChildren();
+  const columns = barColumns(steps, last);
+  const lines = episode.action_names.slice(0, MOST_BARS).map((name, k) => {
+    const line = row("td", [name, ...Object.values(columns).map((bar) => (ended ? "" : bar(k)))]);
+    line.className = k === now("action") ? "chosen" : "";
+    return line;
+  });
+  byId("actions").replaceChildren(row("th", ["", ...Object.keys(columns)]), ...lines);
+}
+
+export function showFrame(strip, at, [height, width]) {
+  const canvas = Object.assign(byId("frame"), { width, height });
+  canvas.getContext("2d").drawImage(strip, 0, -at * height);
+}
+
+// `sizes` grows to the largest size seen of each value, which scales its bar.
+export function showVector(rows, at, sizes) {
+  for (const values of rows) values.forEach((value, k) => (sizes[k] = Math.max(sizes[k] ?? 1e-9, Math.abs(value))));
+  const line = (value, k) => row("td", [`observation ${k}`, meter(value, 0.5, 0.5 + value / sizes[k] / 2)]);
+  byId("vector").replaceChildren(...rows[at].map(line));
+}

@@ -1,0 +1,90 @@
+import subprocess
+import sys
+
+import minari
+import numpy as np
+import pytest
+import torch
+
+from rbi import open_run
+from rbi.agents import AGENTS
+from rbi.export.policy import write_policy
+from rbi.rerun.demo import play_demos
+from rbi.rerun.snapshot_agent import agent_with
+from rbi.store.snapshots import read_snapshot
+from tests.support.envs import CODED, PLAYED, observation_of
+from tests.support.processes import ROOT, rbi
+from tests.support.stored import SMALL, stored_run
+
+
+@pytest.mark.parametrize("shape", [(5,), (40, 44, 1), (40, 44, 3)])
+def test_minari_loads_the_same_steps_rewards_and_endings(tmp_path, monkeypatch, shape):
+    run = stored_run(
+        tmp_path / "my run", "apex-cartpole", f"env.id={CODED}", f"env.kwargs.shape={list(shape)}", *SMALL
+    )
+    rbi("export", run.path, "--minari", tmp_path / "sets")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "sets"))
+    dataset, ours = minari.load_dataset("rbi/my_run-v0"), open_run(run.path).episodes()
+
+    assert (dataset.total_episodes, dataset.total_steps) == (len(ours), sum(map(len, ours))) and len(
+        ours
+    ) > 10
+    for theirs, seed in zip(dataset.iterate_episodes(), (episode.seed for episode in ours), strict=True):
+        columns = (theirs.actions, theirs.rewards, theirs.terminations, theirs.truncations)
+        assert list(zip(*columns, strict=True)) == [step[:4] for step in PLAYED[seed]]
+        np.testing.assert_array_equal(
+            theirs.observations, [observation_of(seed, t, shape) for t in range(len(theirs) + 1)]
+        )
+        assert theirs.observations[0] in dataset.observation_space
+    assert "exists already" in rbi("export", run.path, "--minari", tmp_path / "sets", code=2).stderr
+
+
+def test_a_killed_players_episodes_are_exported_as_truncated_if_asked(tmp_path, monkeypatch):
+    run = stored_run(
+        tmp_path / "run",
+        "apex-cartpole",
+        f"env.id={CODED}",
+        "env.kwargs.shortest=20",
+        *SMALL,
+        shards=1,
+        abandon=False,
+    )
+    assert "no such episode" in rbi("export", run.path, "--minari", tmp_path, code=2).stderr
+    rbi("export", run.path, "--minari", tmp_path, "--all", "--id=cut-v1")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    assert [e.truncations.tolist() for e in minari.load_dataset("cut-v1")] == [[False] * 8 + [True]] * 3
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_an_exported_policy_is_the_one_that_plays(tmp_path, agent):
+    images = [f"env.id={CODED}", "env.kwargs.shape=[40, 44, 1]", "env.kwargs.shortest=12"] * (
+        agent in ("r2d2", "ppo")
+    )
+    run = stored_run(tmp_path / "run", f"{agent}-cartpole", *SMALL, *images, shards=1)
+    snapshot = read_snapshot(run, 1)
+    play_demos(run, played := agent_with(run, snapshot), snapshot, 1, 0, print)
+    episode, stack = open_run(run.path).episode("best", kind="demo"), run.spaces.frame_stack
+    write_policy(played, 1, tmp_path / "policy.pt2")
+    policy = torch.export.load(tmp_path / "policy.pt2").module()
+
+    for batch in (1, 3):
+        memory, action, reward = torch.zeros(batch, played.memory_size), -1, 0.0
+        for t in range(len(episode)):
+            seen = torch.from_numpy(
+                np.stack([episode.observations[np.arange(t + 1 - stack, t + 1).clip(0)]] * batch)
+            )
+            found, memory = policy(seen, torch.full((batch,), action), torch.full((batch,), reward), memory)
+            np.testing.assert_allclose(found[-1], episode.fields["policy"][t], atol=1e-3)
+            action, reward = int(episode.actions[t]), float(episode.rewards[t])
+
+
+def test_the_manuals_program_runs_the_policy_with_no_rbi(tmp_path):
+    run = stored_run(tmp_path / "run", "r2d2-cartpole", *SMALL, shards=1)
+    rbi("export", run.path, "--policy", tmp_path / "policy.pt2")
+    blocks = [
+        block.partition("```")[0] for block in (ROOT / "docs/inspecting.md").read_text().split("```python")
+    ]
+    (program,) = (block for block in blocks[1:] if "torch.export.load" in block)
+    barred = "import sys; sys.modules['rbi'] = None\n"
+    printed = subprocess.check_output([sys.executable, "-c", barred + program], cwd=tmp_path, text=True)
+    assert printed.strip() in ("0", "1")
