@@ -92,7 +92,7 @@ def doctor(
     ] = None,
     json: Json = False,
 ) -> None:
-    """Test a filesystem and this machine, and say what to change. Exits with 1 if a run would fail here.
+    """Test a filesystem and this machine. It says what to change, and exits with 1 if a run would fail here.
 
     Example: rbi doctor /scratch/runs --peer srun
     """

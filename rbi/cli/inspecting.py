@@ -79,7 +79,7 @@ def configs(
     config: Annotated[str | None, typer.Argument(metavar="[CONFIG]", help="A preset or a YAML file.")] = None,
     overrides: Overrides = None,
 ) -> None:
-    """List the presets, or print every setting of one as YAML, with its meaning.
+    """List the presets, or explain every setting of one, as YAML.
 
     Example: rbi configs r2d2-pong > my-pong.yaml
     """

@@ -45,7 +45,7 @@ def replay(
     kind: Kind = "training",
     json: Json = False,
 ) -> None:
-    """Turn an episode into video, check that it re-simulates, or ask other weights about it.
+    """Film an episode, verify it, or ask other weights about it.
 
     With no option, it writes episode-ID.mp4.
 
@@ -187,7 +187,7 @@ def demo(
     ] = None,
     json: Json = False,
 ) -> None:
-    """Play a game, and store it with each step's value, Q, advantage and policies.
+    """Play a game, and store each step's values and policies.
 
     Example: rbi demo runs/pong --weights latest
     """

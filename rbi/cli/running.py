@@ -119,7 +119,7 @@ def play(
 
 
 def stop(run: RunArgument) -> None:
-    """Ask every job to save and end, and cancel those that wait in Slurm's queue.
+    """Have every job save and end, or leave Slurm's queue.
 
     Example: rbi stop runs/seaquest
     """
@@ -187,7 +187,7 @@ def bench(
     ] = False,
     json: Json = False,
 ) -> None:
-    """Measure speed, disk and memory on this machine, each beside its baseline.
+    """Measure speed, disk and memory, each beside its baseline.
 
     Example: rbi bench sampling disk
     """

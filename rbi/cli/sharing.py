@@ -58,7 +58,7 @@ def export(
         bool, typer.Option("--all", help="Also unfinished and partial ones, as if truncated.")
     ] = False,
 ) -> None:
-    """Export the policy as a file that needs only torch, or the episodes as a Minari data set.
+    """Export the policy for torch alone, or episodes for Minari.
 
     Example: rbi export runs/pong --policy pong.pt2 --minari datasets
     """
@@ -120,7 +120,7 @@ def report(
     x: Annotated[str, typer.Option("--x", help="The curves' axis: steps, updates or minutes.")] = "steps",
     json: Json = False,
 ) -> None:
-    """Compare runs: curves and a table, with interquartile means and intervals across seeds.
+    """Compare runs across seeds, in curves and a table.
 
     Example: rbi report runs/apex-* runs/rainbow-* --out report
     """
