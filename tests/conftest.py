@@ -18,13 +18,13 @@ torch.set_num_threads(1)
 
 def pytest_addoption(parser):
     parser.addoption("--cluster", action="store_true", help="also test on real Slurm and NFS; needs root")
-    parser.addoption("--long", action="store_true", help="the full fault run, and training on NFS")
+    parser.addoption("--long", action="store_true", help="also the slow tests, such as the full fault run")
 
 
 def pytest_collection_modifyitems(config, items):
     reasons = {
         "cluster": "it needs root, and installs Slurm or NFS: pass --cluster on a disposable Debian 12",
-        "long": "it takes minutes: pass --long",
+        "long": "it is slow: pass --long",
     }
     for item in items:
         for marker, reason in reasons.items():

@@ -1,13 +1,22 @@
 """Whole runs through the files. benchmarks/learning.py has the long ones."""
 
+import numpy as np
 import pytest
 
 from rbi.agents import AGENTS
+from rbi.inspect.verify import verify
+from rbi.launch.prepare import stored_settings
+from rbi.launch.scoring import choose_snapshot
+from rbi.machine.shutdown import Shutdown
+from rbi.player.evaluation import Evaluator
 from rbi.store.evaluations import read_evaluations
 from rbi.store.metrics import read_metrics
+from rbi.store.progress import read_progress
 from rbi.store.run import Run
 from tests.support.envs import CONSTANT
-from tests.support.processes import rbi, rbi_json
+from tests.support.learning import learner_on
+from tests.support.processes import rbi
+from tests.support.rig import HandPlayer
 
 
 def test_a_time_limit_is_not_the_end_of_the_value(tmp_path):
@@ -29,12 +38,24 @@ def test_it_trains_on_atari_resumes_and_evaluates(tmp_path, agent):
     small.append("replay.min_steps=0" if agent == "ppo" else "replay.min_steps=64")
     command = ["train", f"{agent}-pong", "--run", tmp_path, *small, "eval.cpu_share=0", "stop.score=null"]
     rbi(*command, "stop.updates=3")
-    assert "at update 3\n" in rbi(*command, "stop.updates=6").stderr
+    run = Run.open(tmp_path)
+    settings = stored_settings(run, ["stop.updates=6"])
+    run.clear_stop()
 
-    evaluation = rbi_json("eval", tmp_path, "--episodes=2")
+    # The rest is in this process, which spares importing torch three more times.
+    with learner_on(run, settings) as learner:
+        assert learner.training.effort.updates == 3
+        player = HandPlayer(run, settings)
+        while learner.training.effort.updates < 6:
+            player.rollout.weights_version = read_progress(run).weights_version
+            player.publish()
+            learner.step()
+        learner.run()
+    evaluator = Evaluator(run, settings, 2, store=True, shutdown=Shutdown())
+    evaluation = evaluator.evaluate(choose_snapshot(run, "best"), np.random.default_rng(0))
 
-    assert (evaluation["updates"], evaluation["mean_length"], len(evaluation["scores"])) == (6, 100, 2)
-    assert rbi_json("verify", tmp_path)["ok"]
+    assert (evaluation.updates, evaluation.mean_length, len(evaluation.scores)) == (6, 100, 2)
+    assert verify(run).ok
 
 
 def test_ppo_keeps_its_data_within_max_lag_when_it_has_too_many_players(tmp_path):

@@ -1,6 +1,7 @@
 """Listing a run of 100,000 episodes, and seeking in and filming a very long one."""
 
 import contextlib
+import gc
 import os
 import subprocess
 import sys
@@ -32,10 +33,12 @@ def measure_episodes(folder: Path, quick: bool) -> list[Result]:
 
     long = _long_episode(folder / "long", record("r2d2-atari", MS_PACMAN, 2500 if quick else 20_000), steps)
     episode, seeks = Catalogue(long).find(0), []
+    gc.freeze()  # Or one seek pays for a collection that walks torch, which only this benchmark has loaded.
     for step in np.random.default_rng(0).integers(steps, size=_SEEKS).tolist():
         began = time.perf_counter()
         episode.observations[step], episode.window(step, step + 1)
         seeks.append(1e3 * (time.perf_counter() - began))
+    gc.unfreeze()
     began = time.perf_counter()
     np.asarray(episode.observations)
     whole = 1e3 * (time.perf_counter() - began)

@@ -10,13 +10,15 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 def write_csv(file: TextIO, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     writer = csv.writer(file, lineterminator="\n")
     writer.writerow(map(_inert, header))
-    columns: list[Iterable[object]] = []
+    columns = []
     for column in zip(*rows, strict=True):
-        formulas = {
-            cell: safe for cell in set(column) if isinstance(cell, str) and (safe := _inert(cell)) != cell
-        }
-        columns.append([formulas.get(cell, cell) for cell in column] if formulas else column)
+        texts = {cell: _text(cell) for cell in set(column)}  # Most columns have few different values.
+        columns.append(map(texts.__getitem__, column))
     writer.writerows(zip(*columns, strict=True))
+
+
+def _text(cell: object) -> str:
+    return _inert(cell) if isinstance(cell, str) else "" if cell is None else str(cell)
 
 
 def _inert(cell: str) -> str:

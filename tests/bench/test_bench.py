@@ -1,27 +1,24 @@
+import pytest
+
 from rbi.bench import measuring
 from rbi.bench.file_calls import counting
 from rbi.store import files
 from tests.support.processes import rbi_json
 
 
-def test_every_benchmark_runs_beside_its_baseline():
-    results = rbi_json("bench", "--quick")
-    kinds = {result["what"].split()[0].rstrip(",") for result in results}
-    assert kinds == {
-        "memory",
-        "sampling",
-        "disk",
-        "player",
-        "learner",
-        "listing",
-        "seeking",
-        "video",
-        "polling",
-        "resuming",
-        "indexing",
-        "file",
-        "files",
-    }
+@pytest.mark.parametrize(
+    ("names", "wanted"),
+    [
+        (
+            "memory sampling disk player learner writers",
+            "memory sampling disk player learner indexing file files",
+        ),
+        pytest.param("episodes folder", "listing seeking video polling resuming", marks=pytest.mark.long),
+    ],
+)
+def test_every_benchmark_runs_beside_its_baseline(names, wanted):
+    results = rbi_json("bench", "--quick", *names.split())
+    assert {result["what"].split()[0].rstrip(",") for result in results} == set(wanted.split())
     assert all(result["rbi"] > 0 and result["baseline"] > 0 for result in results)
 
 

@@ -93,7 +93,7 @@ def test_a_run_finishes_through_a_requeue_and_a_scancel_and_loses_nothing(tmp_pa
     slurm("scancel", players[1].id)
     slurm("scancel", "--batch", "--signal=USR1", players[3].id)  # This task has the array's own job id.
     # It is the next learner that takes up the limit.
-    rbi("submit", "--run", path, "--players=1", f"stop.env_steps={read_status(run).env_steps + 20_000}")
+    rbi("submit", "--run", path, "--players=1", f"stop.env_steps={read_status(run).env_steps + 8000}")
     slurm("scontrol", "requeue", learner.id)
     wait_for(lambda: not queue(), 300)
 

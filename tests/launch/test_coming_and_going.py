@@ -92,7 +92,7 @@ def test_an_evaluator_job_takes_the_place_of_the_learners_own_while_it_lives(tmp
     learner.finish()
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1])
+@pytest.mark.parametrize("number", [signal.SIGTERM, pytest.param(signal.SIGUSR1, marks=pytest.mark.long)])
 def test_a_signal_to_the_whole_process_group_saves_everything(tmp_path, jobs, number):
     rbi("init", "r2d2-cartpole", "--run", tmp_path / "run", *QUICK, "eval.cpu_share=0.2", "learner.workers=2")
     run = Run.open(tmp_path / "run")

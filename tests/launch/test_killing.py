@@ -4,6 +4,7 @@ import signal
 import time
 
 import psutil
+import pytest
 
 from rbi.inspect.status import read_status
 from rbi.store.checkpoints import valid_checkpoints
@@ -30,6 +31,7 @@ def gone(processes):
     return not any(map(alive, processes))
 
 
+@pytest.mark.long
 def test_sigkill_at_random_moments_loses_nothing_published_and_training_goes_on(tmp_path, jobs):
     path, rng = tmp_path / "run", random.Random(0)
     rbi("init", "r2d2-cartpole", "--run", path, *BUSY)

@@ -13,7 +13,7 @@ RATIO = 4
 
 @pytest.mark.parametrize(
     ("players", "steps", "update_seconds"),
-    [(1, 6000, 0), (1, 6000, 0.03), (64, 90_000, 0), (64, 90_000, 0.03)],
+    [(1, 6000, 0), (1, 6000, 0.03), (64, 90_000, 0), pytest.param(64, 90_000, 0.03, marks=pytest.mark.long)],
     ids=["1, fast learner", "1, slow learner", "64, fast learner", "64, slow learner"],
 )
 def test_the_run_never_stalls_and_holds_its_samples_per_step(tmp_path, players, steps, update_seconds):

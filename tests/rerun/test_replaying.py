@@ -30,18 +30,20 @@ ATARI = [
 
 
 @pytest.fixture(scope="module")
-def games(tmp_path_factory):
+def games(tmp_path_factory, request):
+    shards = 9 if request.config.getoption("long") else 2
     folder = tmp_path_factory.mktemp("games")
     cap = "env.training_max_frames=600"
     return {
-        game: stored_run(folder / game, "apex-pong", f"env.id={game}", *ATARI, cap, shards=9)
+        game: stored_run(folder / game, "apex-pong", f"env.id={game}", *ATARI, cap, shards=shards)
         for game in GAMES
     }
 
 
-def test_a_hundred_sticky_episodes_of_three_games_re_simulate_exactly(games):
+def test_sticky_episodes_of_three_games_re_simulate_exactly(games, request):
     episodes = [(run, episode) for run in games.values() for episode in open_run(run.path).episodes()]
-    assert len(episodes) >= 100 and {episode.ending for _, episode in episodes} == {"terminated", "truncated"}
+    assert len(episodes) >= (100 if request.config.getoption("long") else 18)
+    assert {episode.ending for _, episode in episodes} == {"terminated", "truncated"}
     assert [Simulation(run, episode).first_difference() for run, episode in episodes] == [None] * len(
         episodes
     )
