@@ -1,6 +1,7 @@
 """What each preset must learn, and in what time. Presets are tuned on seeds from 100 up, never on these."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from rbi.agents import AGENTS
@@ -18,20 +19,35 @@ class Check:
     overrides: tuple[str, ...] = ()
     teacher: str | None = None
     """A preset that is trained first. The check then learns from that run's stored data alone."""
+    weights: str = "best"
+    may_miss: int = 0
+    """Seeds."""
+    peer: str | None = None
+    """A script in peers/ that trains in rbi's place. `preset` is then the environment's id."""
+    rival: str | None = None
+    """A check whose score on the same seed is the target."""
 
     @property
     def has_target(self) -> bool:
-        return math.isfinite(self.at_least) or math.isfinite(self.at_most)
+        return bool(self.rival) or math.isfinite(self.at_least) or math.isfinite(self.at_most)
 
     @property
     def target(self) -> str:
         if not self.has_target:
             return f"none; {self.minutes:g} min"
         bound = f"≥ {self.at_least:g}" if math.isfinite(self.at_least) else f"≤ {self.at_most:g}"
-        return f"{bound} in {self.minutes:g} min"
+        seeds = f", {len(self.seeds) - self.may_miss} seeds of {len(self.seeds)}" * bool(self.may_miss)
+        return f"{f'≥ `{self.rival}`' if self.rival else bound} in {self.minutes:g} min{seeds}"
 
-    def passes(self, score: float) -> bool:
-        return self.at_least <= score <= self.at_most
+    def is_met(self, scores: Mapping[tuple[str, int], float]) -> bool:
+        """`scores` are by check and seed."""
+        met = [
+            (scores.get((self.rival, seed), math.inf) if self.rival else self.at_least)
+            <= scores.get((self.name, seed), math.nan)
+            <= self.at_most
+            for seed in self.seeds
+        ]
+        return met.count(False) <= self.may_miss
 
 
 def cartpole(agent: str) -> Check:
@@ -56,9 +72,25 @@ def pong(agent: str, at_least: float = -math.inf, minutes: float = 45) -> Check:
     return Check(f"{agent}-pong", f"{agent}-pong", minutes, games=20, at_least=at_least)
 
 
+def deep_sea(name: str, preset: str, *overrides: str, solves: bool) -> Check:
+    """By the last weights, after the preset's steps. The reward scores 0.99, and a miss about 0."""
+    at_least, at_most = (0.8, math.inf) if solves else (-math.inf, 0.05)
+    return Check(
+        name, preset, 5, 100, at_least, at_most, (1, 2, 3, 4, 5), overrides, weights="latest", may_miss=1
+    )
+
+
+DISCRETE = [name for name, kind in AGENTS.items() if kind.action_kind == "discrete"]
+
 CHECKS = [
-    *map(cartpole, AGENTS),
-    *map(acrobot, AGENTS),
+    *map(cartpole, DISCRETE),
+    *(acrobot(agent) for agent in DISCRETE if agent != "agent57"),
+    Check("ddpg-pendulum", "ddpg-pendulum", 5, games=100, at_least=-200, seeds=(1, 2, 3)),
+    Check("sb3-halfcheetah", "HalfCheetah-v5", 30, games=20, peer="sb3_ddpg.py"),
+    Check("ddpg-halfcheetah", "ddpg-mujoco", 30, games=20, rival="sb3-halfcheetah"),
+    deep_sea("agent57-deepsea", "agent57-deepsea", solves=True),
+    deep_sea("agent57-deepsea-incurious", "agent57-deepsea", "arms.beta=0", solves=False),
+    deep_sea("r2d2-deepsea", "r2d2-deepsea", solves=False),
     Check(
         "apex-cartpole-offline",
         "apex-cartpole",

@@ -22,6 +22,7 @@ from rbi.store.metrics import read_metrics
 from rbi.store.run import Run
 
 RESULTS = Path(__file__).with_name("learning.json")
+PEERS = Path(__file__).with_name("peers")
 PAGE = Path(__file__).parents[1] / "docs/results.md"
 MARK = "<!-- Written by benchmarks/learning.py -->\n"
 
@@ -51,7 +52,9 @@ def train(check: Check, seed: int, folder: Path) -> None:
 
 def score(check: Check, seed: int, folder: Path) -> Result:
     status = json.loads(rbi("status", folder, "--json"))
-    mean = json.loads(rbi("eval", folder, f"--episodes={check.games}", "--json"))["mean"]
+    mean = json.loads(
+        rbi("eval", folder, f"--episodes={check.games}", f"--weights={check.weights}", "--json")
+    )["mean"]
     curve = [
         (round(line["seconds"] / 60, 1), line["env_steps"], round(line["eval/mean"], 2))
         for line in read_metrics(Run.open(folder), "learner")
@@ -60,6 +63,21 @@ def score(check: Check, seed: int, folder: Path) -> Result:
     return Result(
         check.name, seed, usable_cores(), status["env_steps"], round(status["minutes"], 1), mean, curve
     )
+
+
+def run_peer(check: Check, seed: int) -> Result:
+    """Peers have an environment of their own, so that rbi's never depends on them."""
+    python = PEERS / ".venv/bin/python"
+    if not python.exists():
+        subprocess.run([sys.executable, "-m", "venv", PEERS / ".venv"], check=True)
+    subprocess.run([python, "-m", "pip", "install", "--quiet", "-r", PEERS / "requirements.txt"], check=True)
+    options = [f"--minutes={check.minutes}", f"--seed={seed}", f"--games={check.games}"]
+    printed = subprocess.check_output([python, PEERS / str(check.peer), check.preset, *options], text=True)
+    return Result(check.name, seed, usable_cores(), **json.loads(printed.splitlines()[-1]))
+
+
+def scores_of(results: dict[tuple[str, int], Result]) -> dict[tuple[str, int], float]:
+    return {key: result.score for key, result in results.items()}
 
 
 def stored_results() -> dict[tuple[str, int], Result]:
@@ -80,7 +98,7 @@ def table(results: dict[tuple[str, int], Result]) -> str:
     lines = ["| check | seeds | cores | steps | minutes | score | target | met |", "|---" * 8 + "|"]
     for check in CHECKS:
         rows = [results[check.name, seed] for seed in check.seeds if (check.name, seed) in results]
-        met = len(rows) == len(check.seeds) and all(check.passes(row.score) for row in rows)
+        met = check.is_met(scores_of(results))
         cells = [
             f"`{check.name}`",
             ", ".join(str(row.seed) for row in rows) or "not run",
@@ -96,10 +114,11 @@ def table(results: dict[tuple[str, int], Result]) -> str:
 
 
 def curves(results: dict[tuple[str, int], Result]) -> str:
-    lines = ["Pong's evaluations during training, as mean (minute, thousand steps):", ""]
+    lines = ["Evaluations during training, as mean (minute, thousand steps):", ""]
     for (name, seed), result in sorted(results.items()):
-        if name.endswith("-pong"):
-            points = (f"{mean:+.1f} ({minute:.0f}, {steps // 1000})" for minute, steps, mean in result.curve)
+        if digits := {"pong": "+.1f", "halfcheetah": ".0f"}.get(name.rpartition("-")[2]):
+            shown = result.curve[::-1][:: len(result.curve) // 12 + 1][::-1]
+            points = (f"{mean:{digits}} ({minute:.0f}, {steps // 1000})" for minute, steps, mean in shown)
             lines.append(f"- `{name}`, seed {seed}: {', '.join(points)}")
     return "\n".join(lines) + "\n"
 
@@ -117,11 +136,12 @@ def main() -> None:
         for seed in check.seeds:
             with tempfile.TemporaryDirectory() as temporary:
                 folder = (arguments.runs or Path(temporary)) / f"{check.name}-{seed}"
-                train(check, seed, folder)
-                result = score(check, seed, folder)
+                if not check.peer:
+                    train(check, seed, folder)
+                result = run_peer(check, seed) if check.peer else score(check, seed, folder)
             record(result)
-            missed |= not check.passes(result.score)
             print(f"{check.name}, seed {seed}: {result.score:g} after {result.minutes} minutes", flush=True)
+        missed |= not check.is_met(scores_of(stored_results()))
     sys.exit(missed)
 
 

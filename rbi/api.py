@@ -36,7 +36,7 @@ class StoredRun:
         `kind` (training, evaluation, demo or all), `unfinished`, `players`, `min_score`, `max_score`,
         `min_length`, `max_length`, `min_weights`, `max_weights`, `sort`, `descending` and `limit`.
         """
-        return [self._catalogue.open(place) for place in self._catalogue.select(Query.of(query)).tolist()]
+        return self._catalogue.episodes(Query.of(query))
 
     def episode(self, name: int | str, kind: str = "training") -> Episode:
         """An id, or the "best", "worst" or "latest" finished episode of this kind."""
@@ -50,8 +50,7 @@ class StoredRun:
 
         catalogue = copy.copy(self._catalogue)
         catalogue.reader = ShardReader(self.spaces, cached_shards)
-        episodes = [catalogue.open(place) for place in catalogue.select(Query.of(query)).tolist()]
-        return Windows(episodes, length, length if period is None else period)
+        return Windows(catalogue.episodes(Query.of(query)), length, length if period is None else period)
 
     def metrics(self) -> list[dict[str, Any]]:
         """The learner's metrics, a dictionary for each line."""

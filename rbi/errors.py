@@ -1,7 +1,7 @@
 """Errors that the command line shows as a message, with no traceback."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 
@@ -17,6 +17,16 @@ class RunError(Exception):
     exit_code = 1
 
 
+class BrokenEnvironmentError(RunError):
+    """An environment fails in every episode, so starting again would not help."""
+
+    exit_code = 3
+
+    def __init__(self, summary: str, traceback: str) -> None:
+        super().__init__(f"{summary}\n{traceback}".strip())
+        self.summary = summary
+
+
 class DamagedFileError(RunError):
     """A stored file is not what its writer published."""
 
@@ -24,6 +34,10 @@ class DamagedFileError(RunError):
         super().__init__(f"{path} is damaged: {cause}")
         self.path = path
         self.cause = str(cause)
+
+
+def unknown(kind: str, word: str, choices: Collection[str]) -> UsageError:
+    return UsageError(f"Unknown {kind} '{word}'.{suggestion(word, choices)} There are: {', '.join(choices)}.")
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

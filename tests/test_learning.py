@@ -27,7 +27,7 @@ def test_a_time_limit_is_not_the_end_of_the_value(tmp_path):
     assert read_evaluations(Run.open(tmp_path))[-1].diagnostics["q"] == pytest.approx(10, abs=0.3)
 
 
-@pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.parametrize("agent", [name for name, kind in AGENTS.items() if kind.action_kind == "discrete"])
 def test_it_trains_on_atari_resumes_and_evaluates(tmp_path, agent):
     small = [
         "player.envs=2",
@@ -36,7 +36,8 @@ def test_it_trains_on_atari_resumes_and_evaluates(tmp_path, agent):
         "env.max_frames=400",
     ]
     small.append("replay.min_steps=0" if agent == "ppo" else "replay.min_steps=64")
-    command = ["train", f"{agent}-pong", "--run", tmp_path, *small, "eval.cpu_share=0", "stop.score=null"]
+    preset = "agent57-montezuma" if agent == "agent57" else f"{agent}-pong"
+    command = ["train", preset, "--run", tmp_path, *small, "eval.cpu_share=0", "stop.score=null"]
     rbi(*command, "stop.updates=3")
     run = Run.open(tmp_path)
     settings = stored_settings(run, ["stop.updates=6"])

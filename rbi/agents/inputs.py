@@ -4,41 +4,98 @@ import torch
 from torch import Tensor, nn
 
 from rbi.agents import ranks
-from rbi.config.spaces import Spaces
+from rbi.agents.settings import TrunkSettings
+from rbi.config.packing import Packing
+from rbi.config.spaces import Part, Spaces
 
 _SMALLEST_TILED = 36  # The smallest image that the three standard convolutions fit.
 
 _CENTRED_GAIN = 4.0  # What moves is a small part of an image, so little is left after centring.
 
 
-def tile_size(spaces: Spaces) -> int:
+def tile_size(part: Part) -> int:
     """The side of the squares of pixels that become channels.
 
     A 2x2 convolution over 4x4 tiles is the usual 8x8 convolution with stride 4. But stacking then copies
     whole cache lines, not single pixels, and the convolution has enough channels to fill a vector unit.
     """
-    return 4 if spaces.is_image and min(spaces.observation_shape[:2]) >= _SMALLEST_TILED else 1
+    return 4 if part.is_image and part.dtype == "uint8" and min(part.shape[:2]) >= _SMALLEST_TILED else 1
 
 
 class Inputs(nn.Module):
+    """`forward` takes observations [frame_stack - 1 + T, B, ...], and gives a trunk's inputs [T, B, ...]."""
+
+    def calibrate(self, observations: Tensor) -> None:
+        """Adapt to the first batch [T, B, ...]."""
+        raise NotImplementedError
+
+
+def make_inputs(spaces: Spaces, settings: TrunkSettings) -> Inputs:
+    each = [
+        PartInputs(part, spaces.frame_stack, settings.normalise, tiled=settings.encoder is None)
+        for part in spaces.parts
+    ]
+    return _JoinedInputs(spaces, each) if spaces.observation_parts else each[0]
+
+
+def input_shape(part: Part, frame_stack: int, tiled: bool) -> tuple[int, ...]:
+    tile, (*sides, depth) = tile_size(part) if tiled else 1, part.shape
+    return (*(side // tile for side in sides), depth * tile * tile * frame_stack)
+
+
+def unpack(observations: Tensor, spaces: Spaces) -> dict[str, Tensor]:
+    """The parts of observations [..., *observation_shape], by name."""
+    if not spaces.observation_parts:
+        return {spaces.parts[0].name: observations}
+    unit, parts = observations.element_size(), {}
+    for part, at in zip(spaces.parts, Packing(spaces).offsets, strict=True):
+        # A copy, since a view as wider numbers must start at a multiple of their size.
+        own = observations.narrow(-1, at // unit, part.bytes // unit).clone(
+            memory_format=torch.contiguous_format
+        )
+        parts[part.name] = own.view(getattr(torch, part.dtype)).unflatten(-1, part.shape)
+    return parts
+
+
+class _JoinedInputs(Inputs):
+    """Each part's inputs, flattened and end to end."""
+
+    def __init__(self, spaces: Spaces, each: list["PartInputs"]) -> None:
+        super().__init__()
+        self._spaces, self._each = spaces, each
+        self.parts = nn.ModuleList(each)
+
+    def calibrate(self, observations: Tensor) -> None:
+        for inputs, part in zip(self._each, unpack(observations, self._spaces).values(), strict=True):
+            inputs.calibrate(part)
+
+    def forward(self, observations: Tensor) -> Tensor:
+        parts = unpack(observations, self._spaces).values()
+        return torch.cat(
+            [inputs(part).flatten(2) for inputs, part in zip(self.parts, parts, strict=True)], -1
+        )
+
+
+class PartInputs(Inputs):
     offset: Tensor
     scale: Tensor
 
-    def __init__(self, spaces: Spaces, centre_images: bool) -> None:
+    def __init__(self, part: Part, frame_stack: int, centre_images: bool, tiled: bool = True) -> None:
         """Images go to [0, 1], and bounded elements of a vector to [-1, 1]."""
         super().__init__()
-        self._stack = spaces.frame_stack
-        self._tile = tile_size(spaces)
-        self._centred = centre_images and spaces.is_image
+        self._stack = frame_stack
+        self._tile = tile_size(part) if tiled else 1
+        self._centred = centre_images and part.is_image
+        self._may_be_symbols = part.dtype == "uint8" and tile_size(part) == 1
         bounds = [
             (-1.0, 1.0) if low is None or high is None or low >= high else (low, high)
-            for low, high in zip(spaces.observation_low, spaces.observation_high, strict=True)
+            for low, high in zip(part.low, part.high, strict=True)
         ]
         lows, highs = torch.tensor(bounds).unbind(1)
         if self._centred:
-            grey = self._tiled(torch.ones(spaces.observation_shape, dtype=torch.uint8)) * (lows + highs) / 2
+            grey = self._tiled(torch.ones(part.shape, dtype=torch.uint8)) * (lows + highs) / 2
             offset, scale = grey, _CENTRED_GAIN / (highs - lows)
-        elif spaces.is_image:
+        elif part.is_image:
             offset, scale = lows, 1 / (highs - lows)
         else:
             offset, scale = (lows + highs) / 2, 2 / (highs - lows)
@@ -46,10 +103,13 @@ class Inputs(nn.Module):
         self.register_buffer("scale", scale)
 
     def calibrate(self, observations: Tensor) -> None:
-        """Take the mean image from observations [T, B, ...], which removes a static background."""
-        if self._centred:
-            total = self._tiled(observations).sum((0, 1), dtype=torch.float32)
-            self.offset.copy_(ranks.average(total) / observations.shape[:2].numel())
+        """Take the mean image, which removes a static background."""
+        if not self._centred:
+            return
+        total = self._tiled(observations).sum((0, 1), dtype=torch.float32)
+        self.offset.copy_(ranks.average(total) / observations.shape[:2].numel())
+        if self._may_be_symbols:  # A grid world declares 0 to 255, and uses 0 to 10.
+            self.scale.copy_(_CENTRED_GAIN / ranks.largest(observations.max().float().clamp(min=1)))
 
     def forward(self, observations: Tensor) -> Tensor:
         """[frame_stack - 1 + T, B, ..., C] -> [T, B, ..., frame_stack * C], the oldest frame first."""

@@ -3,16 +3,16 @@
 Time comes first: T steps, B windows, K environments.
 """
 
-import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rbi.agents import class_of
 from rbi.agents.settings import AgentSettings
 from rbi.config.spaces import Spaces
 from rbi.errors import UsageError
@@ -28,6 +28,10 @@ class Seat(NamedTuple):
     evaluation: bool = False
     variant: str | None = None  # One of `Agent.variants`.
     explain: bool = False  # Whether decisions should have all their details, whatever they cost.
+    practice: bool = False  # An evaluation's games that only serve `Agent.choose`.
+
+    def generator(self, device: torch.device) -> torch.Generator:
+        return torch.Generator(device).manual_seed(int(self.rng.integers(2**63)))
 
 
 class Standing(NamedTuple):
@@ -37,6 +41,7 @@ class Standing(NamedTuple):
     env_steps: int = 0
     scores: tuple[float, ...] = ()  # Of the latest evaluation.
     place: tuple[int, int] | None = None  # (index, players) among the live ones. None: as in the `Seat`.
+    episodes: int = 0  # Finished, by all players.
 
 
 class Percept(NamedTuple):
@@ -44,13 +49,15 @@ class Percept(NamedTuple):
 
     envs: np.ndarray  # [K], their indices within the player.
     observations: Tensor  # [frame_stack, K, ...], the oldest first.
-    previous_action: Tensor  # [K], -1 at the start of an episode.
+    previous_action: Tensor  # [K, ...]. At the start of an episode -1, or zeros if continuous.
     previous_reward: Tensor  # [K], raw.
     score: np.ndarray  # [K], so far.
+    step: np.ndarray  # [K], 0 at the start of an episode.
+    finished: bool = False  # Whether these are the final observations of whole games.
 
 
 class Decision(NamedTuple):
-    action: np.ndarray  # [K]
+    action: np.ndarray  # [K] integers from 0, or [K, action_size] floats within [-1, 1].
     recorded: Mapping[str, np.ndarray]  # [K, ...] for each name in `Agent.recorded`.
     memory: Tensor  # [K, memory_size], passed to the next call of `act`.
     epsilon: np.ndarray  # [K], how much each environment explores. For the logs.
@@ -68,7 +75,7 @@ class Trace:
 @dataclass
 class Batch(Trace):
     observations: Tensor  # [frame_stack - 1 + T, B, ...], not yet stacked or scaled.
-    previous_action: Tensor  # [T, B]
+    previous_action: Tensor  # [T, B, ...]
     previous_reward: Tensor  # [T, B]
     memory: Tensor  # [B, memory_size], before the first row that is not padding.
     returns: Tensor  # [T, B], Monte-Carlo returns for diagnostics. NaN until the episode has ended.
@@ -98,7 +105,9 @@ class Trainer(nn.Module, ABC):
 class Agent(ABC):
     """An algorithm. It knows nothing of files or processes."""
 
-    recorded: Mapping[str, tuple[int, ...]]
+    settings: AgentSettings
+    """An agent annotates this with its own type, which says what a config may set."""
+    recorded: Mapping[str, tuple[int, ...]] = {}
     """The float32 fields that the actor adds to each row, with their shapes. `q`, if there, is the value
     of the action taken, in reward units."""
     networks: nn.Module
@@ -111,6 +120,8 @@ class Agent(ABC):
         self.settings = settings
         self.spaces = spaces
         self.window = settings.window
+        self.choices: dict[str, float] = {}
+        """What `choose` gave, for an evaluation's actor to follow."""
 
     @abstractmethod
     def actor(self, seat: Seat) -> Actor: ...
@@ -119,7 +130,7 @@ class Agent(ABC):
     def trainer(self) -> Trainer: ...
 
     def intended_policy(self, percept: Percept, memory: Tensor) -> tuple[Tensor, Tensor]:
-        """The action probabilities [K, A] with no exploration, and the next memory, by torch alone."""
+        """Action probabilities or continuous actions [K, A], and the next memory, by torch alone."""
         raise UsageError(
             f"Agent {self.settings.agent} does not define intended_policy, which an export needs."
         )
@@ -128,11 +139,29 @@ class Agent(ABC):
         """Priorities [B] of new windows, with the player's recorded outputs standing in for the networks."""
         return torch.ones(trace.acted.shape[1])
 
+    def summarise(self, fields: Mapping[str, np.ndarray], acted: np.ndarray) -> Any:
+        """What the learner should know of a shard's rows, beside training on them. Each comes once."""
+        return None
+
+    def absorb(self, summary: Any) -> None:
+        """Take in what `summarise` gave, on every rank."""
+        raise NotImplementedError
+
+    def practice_games(self) -> int:
+        """Games that an evaluator plays before it asks for `choose`, and that count in no score."""
+        return 0
+
+    def choose(self) -> dict[str, float]:
+        """How to act, after the practice games. It is stored with the evaluation."""
+        return {}
+
 
 def build_agent(settings: AgentSettings, spaces: Spaces, device: torch.device | str = "cpu") -> Agent:
     """The first weights follow from `seed` alone, so a player needs no learner to start."""
-    module, name = settings.implementation.split(":")
+    kind = class_of(settings)
     torch.manual_seed(settings.seed)
-    agent: Agent = getattr(importlib.import_module(module), name)(settings, spaces)
+    agent: Agent = kind(settings, spaces)
+    if not isinstance(getattr(agent, "networks", None), nn.Module) or not list(agent.networks.parameters()):
+        raise UsageError(f"Agent {settings.agent} must set `networks` to a module with parameters.")
     agent.networks.to(device)
     return agent

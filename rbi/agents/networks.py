@@ -9,14 +9,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rbi.agents.inputs import Inputs, tile_size
+from rbi.agents.inputs import Inputs
 from rbi.agents.interface import Percept
 from rbi.agents.rewards import clip_rewards
 from rbi.agents.settings import AgentSettings, NetworkSettings, RecurrentNetworkSettings
+from rbi.agents.trunks import make_trunk
 from rbi.config.spaces import Spaces
 
-# The first is 8x8 with stride 4 in pixels: see `tile_size`. A small image gets one 3x3 convolution instead.
-_KERNELS_AND_STRIDES = ((2, 1), (4, 2), (3, 1))
 _SMALL_WEIGHTS = 0.01
 
 Shape = tuple[int, ...]
@@ -30,6 +29,7 @@ class Sight(NamedTuple):
     inputs: Tensor  # [T, B, ...], from `Inputs`.
     previous_action: Tensor  # [T, B]
     previous_reward: Tensor  # [T, B]
+    context: Tensor | None = None  # [T, B, context_size], whatever else an agent tells its network.
 
     @classmethod
     def of(cls, percept: Percept, inputs: Inputs, settings: AgentSettings) -> "Sight":
@@ -37,44 +37,7 @@ class Sight(NamedTuple):
         return cls(inputs(percept.observations), percept.previous_action[None], reward[None])
 
     def between(self, start: int, stop: int) -> "Sight":
-        return Sight(*(part[start:stop] for part in self))
-
-
-class Trunk(nn.Module):
-    """[N, ...] inputs -> [N, size] features."""
-
-    def __init__(self, spaces: Spaces, settings: NetworkSettings) -> None:
-        super().__init__()
-        layers: list[nn.Module] = []
-        if spaces.is_image:
-            tile, (height, width, depth) = tile_size(spaces), spaces.observation_shape
-            height, width, depth = height // tile, width // tile, depth * tile * tile * spaces.frame_stack
-            shapes = _KERNELS_AND_STRIDES if tile > 1 else ((min(3, height, width), 1),)
-            for channels, (kernel, stride) in zip(settings.channels, shapes, strict=False):
-                layers.append(nn.Conv2d(depth, channels, kernel, stride))
-                layers += [nn.GroupNorm(1, channels)] if settings.normalise else []
-                layers.append(nn.ReLU(inplace=True))
-                height, width, depth = (
-                    (height - kernel) // stride + 1,
-                    (width - kernel) // stride + 1,
-                    channels,
-                )
-            self.size, widths = height * width * depth, []
-        else:
-            self.size, widths = spaces.observation_size * spaces.frame_stack, list(settings.mlp)
-        self.convolutions = nn.Sequential(*layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-
-        self.dense = nn.Sequential()
-        for units in filter(None, [*widths, settings.features]):
-            self.dense.append(nn.Linear(self.size, units))
-            self.dense.extend([nn.LayerNorm(units)] if settings.normalise else [])
-            self.dense.append(nn.ReLU(inplace=True))
-            self.size = units
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        if inputs.ndim == 4:
-            inputs = self.convolutions(inputs.movedim(-1, 1)).movedim(1, -1).flatten(1)  # Views, not copies.
-        return self.dense(inputs)
+        return Sight._make(None if part is None else part[start:stop] for part in self)
 
 
 class PlainHead(nn.Sequential):
@@ -108,28 +71,31 @@ class DuelingHead(nn.Module):
 
 
 class Network(nn.Module):
-    def __init__(self, spaces: Spaces, settings: NetworkSettings, head: Head) -> None:
+    def __init__(self, spaces: Spaces, settings: NetworkSettings, head: Head, context_size: int = 0) -> None:
         super().__init__()
         recurrent = settings if isinstance(settings, RecurrentNetworkSettings) else None
-        self._actions = spaces.action_size
+        self._actions, self._discrete = spaces.action_size, spaces.discrete
         self.reads_previous_step = bool(recurrent and recurrent.previous_step)
         self._skip = bool(recurrent and recurrent.skip)
-        self.trunk = Trunk(spaces, settings)
-        size = self.trunk.size + (self._actions + 1) * self.reads_previous_step
+        self.trunk = make_trunk(spaces, settings)
+        size = self.trunk.size + (self._actions + 1) * self.reads_previous_step + context_size
         self.core, self.memory_size = None, 0
         if recurrent and recurrent.lstm:
             self.core, self.memory_size = nn.LSTM(size, recurrent.lstm), 2 * recurrent.lstm
-            size = recurrent.lstm + self.trunk.size * self._skip
+            size = recurrent.lstm + (self.trunk.size + context_size) * self._skip
         self.head = head(size, self._actions, settings)
 
     def forward(self, sight: Sight, memory: Tensor) -> tuple[Tensor, Tensor]:
         """Return the head's outputs [T, B, ...], and the memory [B, memory_size] after the last step."""
         features = self.trunk(sight.inputs.flatten(0, 1)).unflatten(0, sight.inputs.shape[:2])
+        if sight.context is not None:
+            features = torch.cat([features, sight.context], -1)
         joined = features
         if self.reads_previous_step:
-            # No previous action, -1, gives all zeros.
-            one_hot = functional.one_hot(sight.previous_action + 1, self._actions + 1)[..., 1:]
-            joined = torch.cat([features, one_hot, sight.previous_reward.unsqueeze(-1)], -1)
+            action = sight.previous_action
+            if self._discrete:  # No previous action, -1, gives all zeros.
+                action = functional.one_hot(action + 1, self._actions + 1)[..., 1:]
+            joined = torch.cat([features, action, sight.previous_reward.unsqueeze(-1)], -1)
         if self.core is not None:
             joined, state = self.core(joined, tuple(half.contiguous() for half in memory[None].chunk(2, -1)))
             memory = torch.cat(state, -1)[0]
@@ -142,7 +108,7 @@ class Network(nn.Module):
         return self.head(self.trunk(inputs))
 
     def frozen_copy(self) -> "Network":
-        frozen = copy.deepcopy(self).requires_grad_(False)
+        frozen = copy.deepcopy(self).requires_grad_(False).eval()
         if frozen.core is not None:
             frozen.core.flatten_parameters()  # cuDNN wants the weights in one block, which copying undoes.
         return frozen

@@ -4,48 +4,67 @@ from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam  # The class would import torch's compiler, which takes seconds.
 
 from rbi.agents import ranks
-from rbi.agents.settings import AgentSettings
+from rbi.agents.settings import AgentSettings, OptimiserSettings
 
-_MOMENTS = ("exp_avg", "exp_avg_sq")
+_STATE = ("exp_avg", "exp_avg_sq", "step")
 
 
 class Optimiser(nn.Module):
-    def __init__(self, network: nn.Module, settings: AgentSettings) -> None:
+    def __init__(
+        self, network: nn.Module, settings: AgentSettings, own: OptimiserSettings | None = None
+    ) -> None:
+        """What `own` sets comes before the agent's settings."""
         super().__init__()
-        self._owned = list(network.parameters())
+        own = own or OptimiserSettings()
+        self.lr = own.lr or settings.lr
+        self.gradient_clip = own.gradient_clip or settings.gradient_clip
+        self._eps = settings.adam_eps
+        self._owned = [parameter for parameter in network.parameters() if parameter.requires_grad]
         self._shared = ranks.gradient_sharing(self._owned)
-        self._clip = settings.gradient_clip
-        self._adam = torch.optim.Adam(self._owned, settings.lr, eps=settings.adam_eps, fused=True)
-
-    @property
-    def lr(self) -> float:
-        return self._adam.param_groups[0]["lr"]
-
-    @lr.setter
-    def lr(self, value: float) -> None:
-        self._adam.param_groups[0]["lr"] = value
+        # The fused kernel assumes that moments are laid out like their parameter, and does not check.
+        self._state = [
+            (torch.zeros_like(each), torch.zeros_like(each), torch.zeros((), device=each.device))
+            for each in self._owned
+        ]
 
     def minimise(self, loss: Tensor) -> None:
-        self._adam.zero_grad()
+        for parameter in self._owned:
+            parameter.grad = None
         self._shared(loss).backward(inputs=self._owned)
-        if self._clip is not None:
-            nn.utils.clip_grad_norm_(self._owned, self._clip, foreach=True)
-        self._adam.step()
+        if self.gradient_clip is not None:
+            nn.utils.clip_grad_norm_(self._owned, self.gradient_clip, foreach=True)
+        self._step()
 
     def moments(self) -> dict[str, Tensor]:
         return {
             f"{index}.{name}": value
-            for index, parameter in enumerate(self._owned)
-            for name, value in self._adam.state.get(parameter, {}).items()
+            for index, state in enumerate(self._state)
+            for name, value in zip(_STATE, state, strict=True)
         }
 
     def load_moments(self, saved: Mapping[str, Tensor]) -> None:
-        for index, parameter in enumerate(self._owned):
-            if f"{index}.step" in saved:
-                # The fused kernel assumes that moments are laid out like their parameter, and does not check.
-                state = {
-                    name: torch.empty_like(parameter).copy_(saved[f"{index}.{name}"]) for name in _MOMENTS
-                }
-                self._adam.state[parameter] = {**state, "step": saved[f"{index}.step"].to(parameter.device)}
+        for name, value in self.moments().items():
+            value.copy_(saved.get(name, torch.zeros(())))
+
+    @torch.no_grad()
+    def _step(self) -> None:
+        used = [
+            (p, p.grad, *state)
+            for p, state in zip(self._owned, self._state, strict=True)
+            if p.grad is not None
+        ]
+        parameters, gradients, means, squares, steps = map(list, zip(*used, strict=True))
+        adam(
+            *(parameters, gradients, means, squares, [], steps),
+            lr=self.lr,
+            eps=self._eps,
+            beta1=0.9,
+            beta2=0.999,
+            fused=True,
+            amsgrad=False,
+            weight_decay=0.0,
+            maximize=False,
+        )

@@ -29,6 +29,10 @@ def smallest(value: Tensor) -> Tensor:
     return _reduced(value, "MIN")
 
 
+def largest(value: Tensor) -> Tensor:
+    return _reduced(value, "MAX")
+
+
 def average(value: Tensor) -> Tensor:
     return value if _group is None else total(value) / size()
 

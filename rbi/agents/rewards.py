@@ -17,13 +17,16 @@ class RewardRule(Protocol):
     @property
     def reward_clip(self) -> tuple[float, float] | None: ...
     @property
+    def reward_scale(self) -> float: ...
+    @property
     def life_cut(self) -> bool: ...
     @property
     def termination_reward(self) -> float: ...
 
 
 def clip_rewards(rewards: Array, settings: RewardRule) -> Array:
-    return rewards.clip(*settings.reward_clip) if settings.reward_clip else rewards
+    clipped = rewards.clip(*settings.reward_clip) if settings.reward_clip else rewards
+    return clipped if settings.reward_scale == 1 else clipped * settings.reward_scale
 
 
 def training_rewards(fields: Mapping[str, Array], settings: RewardRule) -> tuple[Array, Array]:

@@ -2,25 +2,80 @@
 
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, JsonValue, model_validator
 
 from rbi.agents.window import Window
+from rbi.config import own_code
 from rbi.config.section import Section
 from rbi.config.settings import Settings
 from rbi.config.spaces import Spaces
-from rbi.errors import UsageError
+from rbi.config.validation import validate_section
+from rbi.errors import UsageError, suggestion
+
+ENCODER_ENTRY_POINTS = "rbi.encoders"
 
 Width = Annotated[int, Field(ge=1, le=65_536)]
 
 
-class NetworkSettings(Section):
+class TrunkSettings(Section):
     channels: tuple[Width, Width, Width] = Field((32, 64, 64), description="The trunk's convolutions.")
     mlp: tuple[Width, ...] = Field((256,), description="The trunk's layers, for vector observations.")
     features: int = Field(0, ge=0, le=65_536, description="A dense layer after the trunk. 0: none.")
-    head: int = Field(512, ge=0, le=65_536, description="Hidden units in each branch of the head. 0: none.")
     normalise: bool = Field(
         False, description="Subtract a mean image, normalise each trunk layer, and start the head near 0."
     )
+    encoder: str | None = Field(
+        None,
+        min_length=1,
+        description="Your own trunk, as module:Class or an entry point, in place of channels and mlp.",
+    )
+    encoder_settings: dict[str, JsonValue] = Field({}, description="Its own settings.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _the_encoder_takes_its_settings(cls, values: Any) -> Any:
+        if not isinstance(values, dict) or not isinstance(
+            given := values.get("encoder_settings") or {}, dict
+        ):
+            return values
+        if not (isinstance(name := values.get("encoder"), str) and name):
+            if given:
+                raise ValueError("network.encoder_settings needs a network.encoder")
+            return values
+        checked = validate_section(
+            given, own_encoder(name)[1], "network.encoder_settings.", f"encoder {name}"
+        )
+        return {**values, "encoder_settings": checked.model_dump(mode="json")}
+
+
+def own_encoder(name: str) -> tuple[type, type[Section]]:
+    """Return its class, and the type of its settings."""
+    key = "network.encoder"
+    if not (path := own_code.import_path_of(name, ENCODER_ENTRY_POINTS)):
+        hint = suggestion(name, own_code.entry_points(ENCODER_ENTRY_POINTS))
+        raise UsageError(f"{key}: no installed package offers '{name}'.{hint} Name your own as module:Class.")
+    found = own_code.import_named(path, key)
+    from torch import nn
+
+    if not (isinstance(found, type) and issubclass(found, nn.Module)):
+        raise UsageError(f"{key}: '{path}' is no subclass of torch.nn.Module.")
+    kind = own_code.settings_type_of(found, key) or Section
+    if not (isinstance(kind, type) and issubclass(kind, Section)):
+        raise UsageError(
+            f"{key}: the type of {found.__name__}.settings is no subclass of rbi.extend.Section."
+        )
+    return found, kind
+
+
+class NetworkSettings(TrunkSettings):
+    head: int = Field(512, ge=0, le=65_536, description="Hidden units in each branch of the head. 0: none.")
+
+
+class OptimiserSettings(Section):
+    """For an agent with several networks."""
+
+    lr: float | None = Field(None, gt=0, description="null: the agent's lr.")
+    gradient_clip: float | None = Field(None, gt=0, description="null: the agent's gradient_clip.")
 
 
 class RecurrentNetworkSettings(NetworkSettings):
@@ -52,11 +107,12 @@ class ExplorationSettings(Section):
 
 class AgentSettings(Settings):
     implementation: ClassVar[str]
-    """The agent's class, as `module:name`."""
+    """A built-in agent's class, as `module:name`."""
     action_kind: ClassVar[str] = "discrete"
 
     gamma: float = Field(0.99, ge=0, le=1, description="The discount.")
     reward_clip: tuple[float, float] | None = Field(None, description="[min, max] of the training reward.")
+    reward_scale: float = Field(1.0, gt=0, description="Multiplies the training reward, after the clip.")
     life_cut: bool = Field(False, description="A lost life ends the return, though not the episode.")
     termination_reward: float = Field(0.0, description="Added where a return ends, unless a cap ended it.")
     lr: float = Field(1e-4, gt=0, description="Adam's learning rate.")
@@ -77,7 +133,8 @@ class AgentSettings(Settings):
 
     @property
     def window(self) -> Window:
-        raise NotImplementedError
+        """What it trains on. This is one transition."""
+        return Window(burn_in=0, length=1, look_ahead=1, period=1)
 
     @property
     def on_policy_lag(self) -> int | None:
@@ -87,6 +144,11 @@ class AgentSettings(Settings):
     @property
     def trained_fields(self) -> tuple[str, ...]:
         """Those of its recorded fields that its loss reads, and so that other runs' data must have."""
+        return ()
+
+    @property
+    def keys_behind_fields(self) -> tuple[str, ...]:
+        """Settings that give `trained_fields` their meaning, and so that those runs must share."""
         return ()
 
     def check_ranks(self, ranks: int) -> None:

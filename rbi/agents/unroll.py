@@ -26,7 +26,7 @@ class Steps:
         self.reward, self.discount, self.ahead = n_step_returns(
             rewards[start:], cut[start:], trace.acted[start:], gamma=settings.gamma, n=window.look_ahead
         )
-        self.valid = self.now(trace.acted)
+        self.valid, self.cut = self.now(trace.acted), self.now(cut)
         self.action = self.now(trace.fields["action"]).long()
 
     def now(self, values: Tensor) -> Tensor:
@@ -48,21 +48,34 @@ class Steps:
 class SeenSteps(Steps):
     """Steps with their observations, so that networks can run over them."""
 
-    def __init__(self, batch: Batch, window: Window, settings: ValueSettings, inputs: Inputs) -> None:
+    def __init__(
+        self,
+        batch: Batch,
+        window: Window,
+        settings: ValueSettings,
+        inputs: Inputs,
+        context: Tensor | None = None,
+    ) -> None:
         super().__init__(batch, window, settings)
         self.batch = batch
-        self._inputs = inputs
+        self._inputs, self._context = inputs, context
         self._previous_reward = clip_rewards(batch.previous_reward, settings)
 
     def run(self, network: Network, memory: Tensor) -> "_Sequence | _Transition":
         """The outputs `.now` and `.later`, each computed on first use. Only `.now` has a gradient."""
-        if self.window.length == 1 and not network.memory_size and not network.reads_previous_step:
+        reads_more = network.memory_size or network.reads_previous_step or self._context is not None
+        if self.window.length == 1 and not reads_more:
             return _Transition(self, network, memory)
         return _Sequence(self, network, memory)
 
     @cached_property
     def sight(self) -> Sight:
-        return Sight(self._inputs(self.batch.observations), self.batch.previous_action, self._previous_reward)
+        return Sight(
+            self._inputs(self.batch.observations),
+            self.batch.previous_action,
+            self._previous_reward,
+            self._context,
+        )
 
     @cached_property
     def sight_now(self) -> Sight:

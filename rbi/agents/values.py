@@ -4,7 +4,7 @@ from typing import Generic, TypeVar
 
 from torch import Tensor, nn
 
-from rbi.agents.inputs import Inputs
+from rbi.agents.inputs import make_inputs
 from rbi.agents.interface import Agent, Batch, Trace, Trainer
 from rbi.agents.losses import window_priorities
 from rbi.agents.networks import DuelingHead, Head, Network
@@ -19,7 +19,7 @@ class ValueAgent(Agent):
 
     def __init__(self, settings: ValueSettings, spaces: Spaces, head: Head = DuelingHead) -> None:
         super().__init__(settings, spaces)
-        self.inputs = Inputs(spaces, settings.network.normalise)
+        self.inputs = make_inputs(spaces, settings.network)
         self.q = Network(spaces, settings.network, head)
         self.networks: nn.ModuleDict = nn.ModuleDict({"inputs": self.inputs, "q": self.q})
         self.memory_size = self.q.memory_size

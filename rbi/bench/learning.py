@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from rbi.agents import AGENTS
 from rbi.agents.interface import Batch, Trainer, build_agent
 from rbi.bench.measuring import Result, alternate
 from rbi.bench.recordings import Recording, record
+from rbi.config.sources import preset_paths
 from rbi.config.spaces import Spaces
 from rbi.learner.loop import Learner
 from rbi.machine.resources import available_memory
@@ -20,7 +20,9 @@ from rbi.replay.queue import build_replay
 from rbi.store.lease import Lease
 from rbi.store.trajectories import ShardWriter
 
-_TARGETS = {"r2d2-pong": 0.9} | {f"{agent}-pong": 0.85 for agent in AGENTS if agent != "r2d2"}
+_TARGETS = {"r2d2-pong": 0.9} | {
+    name: 0.85 for name in preset_paths() if name.endswith("-pong") and name != "r2d2-pong"
+}
 _STEPS_PER_ROUND = 320
 
 

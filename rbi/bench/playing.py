@@ -27,7 +27,7 @@ class _BareLoop:
         self._rng = np.random.default_rng(0)
         self._envs = make_envs(agent.settings.env, count, training=True)
         self._actor = agent.actor(Seat(0, 1, count, self._rng))
-        self._all = np.arange(count)
+        self._all, self._step = np.arange(count), np.zeros(count, int)
         self._stack = np.stack([self._reset(self._all)] * agent.spaces.frame_stack)
         self._memory = torch.zeros(count, agent.memory_size)
         self._action, self._reward = torch.zeros(count, dtype=torch.long), torch.zeros(count)
@@ -36,14 +36,17 @@ class _BareLoop:
     def play(self, steps: int) -> int:
         ticks = -(-steps // len(self._all))
         for _ in range(ticks):
-            percept = Percept(self._all, torch.from_numpy(self._stack), self._action, self._reward, self._all)
+            percept = Percept(
+                self._all, torch.from_numpy(self._stack), self._action, self._reward, self._all, self._step
+            )
             decision = self._actor.act(percept, self._memory, Standing())
             outcome = self._envs.step(self._all, decision.action)
             self._memory, self._action = decision.memory, torch.from_numpy(decision.action)
+            self._step += 1
             self._stack[:-1] = self._stack[1:]
             self._stack[-1] = outcome.observation
             if len(ended := np.flatnonzero(outcome.terminated | outcome.truncated)):
-                self._stack[:, ended] = self._reset(ended)
+                self._stack[:, ended], self._step[ended] = self._reset(ended), 0
         return ticks * len(self._all)
 
     def _reset(self, which: np.ndarray) -> np.ndarray:

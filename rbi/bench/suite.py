@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rbi.bench.measuring import Result
-from rbi.errors import UsageError, suggestion
+from rbi.errors import unknown
 from rbi.machine.compute import prepare_for_compute
 
 log = logging.getLogger(__name__)
@@ -17,9 +17,7 @@ NAMES = ("memory", "sampling", "disk", "player", "learner", "episodes", "folder"
 def run_benchmarks(only: Sequence[str], quick: bool) -> list[Result]:
     for name in only:
         if name not in NAMES:
-            raise UsageError(
-                f"Unknown benchmark '{name}'.{suggestion(name, NAMES)} There are: {', '.join(NAMES)}."
-            )
+            raise unknown("benchmark", name, NAMES)
     prepare_for_compute(1)
     from rbi.bench import episodes, folder, learning, playing, sampling, space, writers
 

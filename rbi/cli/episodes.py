@@ -20,6 +20,7 @@ Steps = Annotated[
 ]
 
 _EDGE_STEPS = 10
+_STEP_NUMBERS = ("reward", "score", "q", "value", "return", "arm", "intrinsic_reward")
 
 
 def open_catalogue(path: Path) -> "Catalogue":
@@ -128,7 +129,7 @@ def _print_episode(episode: "Episode", columns: dict[str, list], shorten: bool) 
     weights = " to ".join(dict.fromkeys(map(str, [*versions[:1], episode.weights_version])))
     print(f"player {episode.player}, weights {weights}, epsilon {episode.epsilon:.4g}, seed {episode.seed}\n")
     names = {"action_name": "action", "behaviour_prob": "probability"}
-    shown = [name for name in ("step", *names, "reward", "score", "q", "value", "return") if name in columns]
+    shown = [name for name in ("step", *names, *_STEP_NUMBERS) if name in columns]
     events = [
         " ".join(flag for flag in ("life_lost", "terminated", "truncated") if columns[flag][row])
         for row in range(len(columns["step"]))

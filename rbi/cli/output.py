@@ -48,12 +48,10 @@ def print_rows(header: Sequence[str], rows: Sequence[Sequence[object]], as_json:
                 [dict(zip(header, row, strict=True)) for row in rows], indent=2, inf_nan_mode="null"
             ).decode()
         )
-    elif as_csv:
+    else:
         from rbi.export.tables import write_csv
 
         write_csv(sys.stdout, header, rows)
-    else:
-        print_table(header, rows)
 
 
 def note(text: str | None) -> None:

@@ -48,7 +48,10 @@ def progress_line(progress: Progress) -> str:
 
 def describe_evaluation(evaluation: Evaluation) -> str:
     sticky = f", sticky actions {evaluation.sticky_actions:g}" if evaluation.sticky_actions else ""
+    chosen = "".join(f", {plain(name)} {value:g}" for name, value in evaluation.choices.items())
+    failed = f", after {evaluation.failed_games} failed games" * bool(evaluation.failed_games)
     return (
         f"mean {evaluation.mean:.5g} over {len(evaluation.scores)} games (std {evaluation.std:.3g}, "
-        f"min {evaluation.min:g}, max {evaluation.max:g}{sticky}), weights {evaluation.weights_version}"
+        f"min {evaluation.min:g}, max {evaluation.max:g}{sticky}), "
+        f"weights {evaluation.weights_version}{chosen}{failed}"
     )

@@ -102,7 +102,7 @@ def _compare(
     with output.counting("asking the network: step {}") as count:
         opinions = second_opinion(agent_with(run, snapshot), episode, count)[rows.start : rows.stop]
     report |= {"weights_version": snapshot.version, "steps": [opinion._asdict() for opinion in opinions]}
-    others = [opinion for opinion in opinions if opinion.preferred != opinion.action]
+    others = [opinion for opinion in opinions if opinion.differs]
     first = f", first at step {others[0].step}" if others else ""
     lines.append(
         f"Weights {snapshot.version} prefer another action "
@@ -118,10 +118,13 @@ def _compare(
         if (values := [value for opinion in opinions if (value := getattr(opinion, field)) is not None])
     }
     lines.append("Means: " + ", ".join(f"{label} {mean:.4g}" for label, mean in means.items()) + ".")
-    gaps = [o for o in opinions if o.stored_value is not None]
+    gaps = [o for o in opinions if o.stored_value is not None and o.value is not None]
     for title, chosen in (
-        ("The choices that they like least:", sorted(others, key=lambda o: o.advantage or 0)),
-        ("Where the values differ most:", sorted(gaps, key=lambda o: -abs(o.value - (o.stored_value or 0)))),
+        ("The choices that they like least:", sorted(others, key=lambda o: o.advantage or -o.distance)),
+        (
+            "Where the values differ most:",
+            sorted(gaps, key=lambda o: -abs((o.value or 0) - (o.stored_value or 0))),
+        ),
     ):
         if shown := sorted(chosen[:_SHOWN_DIFFERENCES]):
             named = [
@@ -154,12 +157,13 @@ def _film(
         frames = itertools.islice(frames, rows.start, rows.stop)
     else:
         frames, real_time = (
-            (episode.observations[row] for row in rows),
+            map(episode.observations.frames, rows),
             real_time_fps(run.manifest.config["env"]["id"]),
         )
     if png:
         actions = (
-            run.spaces.action_name(int(episode.actions[row])) if row < len(episode) else "end" for row in rows
+            run.spaces.action_name(episode.actions[row].tolist()) if row < len(episode) else "end"
+            for row in rows
         )
         names = (
             f"{episode.id}_{episode.first_step + row:06}_{action}_{episode.scores[row]:+g}"

@@ -73,9 +73,7 @@ def export(
         from rbi.inspect.catalogue import Query
 
         catalogue = open_catalogue(run)
-        found = [
-            catalogue.open(place) for place in catalogue.select(Query(kind, unfinished, min_score)).tolist()
-        ]
+        found = catalogue.episodes(Query(kind, unfinished, min_score))
         chosen = [
             episode for episode in found if (episode.whole or unfinished) and len(episode.observations) > 1
         ]

@@ -22,5 +22,6 @@ def annotated_yaml(settings: Section, indent: str = "") -> str:
             sections.append(f"\n{indent}{name}:\n{annotated_yaml(section, indent + '  ')}")
         else:
             line = f"{indent}{name}: {json.dumps(dumped[name])}"
-            values.append(f"{line:{_COMMENT_COLUMN}}  # {field.description}\n")
+            meaning = " ".join((field.description or "").split())
+            values.append(f"{line:{_COMMENT_COLUMN}}  # {meaning}\n" if meaning else f"{line}\n")
     return "".join(values + sections)

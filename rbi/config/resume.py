@@ -13,6 +13,7 @@ CHANGEABLE = (
     "stop.*",
     "eval.*",
     "players",
+    "python_path",
     "player.device",
     "player.threads",
     "player.min_free_memory_mb",

@@ -1,8 +1,16 @@
 """The base of every group of settings."""
 
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
+
+
+def _admits_bool(annotation: Any) -> bool:
+    return (
+        annotation in (bool, Any)
+        or isinstance(annotation, bool)
+        or any(map(_admits_bool, get_args(annotation)))
+    )
 
 
 class Section(BaseModel):
@@ -14,6 +22,6 @@ class Section(BaseModel):
         annotation = cls.model_fields[str(info.field_name)].annotation
         if value is None and isinstance(annotation, type) and issubclass(annotation, Section):
             return {}
-        if isinstance(value, bool) and annotation is not bool:
+        if isinstance(value, bool) and not _admits_bool(annotation):
             raise ValueError("cannot be true or false")
         return value

@@ -20,9 +20,30 @@ def crowding(players: int) -> int:
     return max(1, math.ceil(players / _A_CROWD))
 
 
+class Wrapper(Section):
+    id: str = Field(min_length=1, description="Its import path.")
+    kwargs: dict[str, JsonValue] = Field({}, description="Its arguments, after the environment.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _may_be_a_name_or_a_name_with_arguments(cls, value: Any) -> Any:
+        if isinstance(value, dict) and len(value) == 1 and "id" not in value:
+            return next({"id": name, "kwargs": kwargs or {}} for name, kwargs in value.items())
+        return {"id": value} if isinstance(value, str) else value
+
+
 class EnvSettings(Section):
-    id: str = Field(min_length=1, description="A Gymnasium id, such as ALE/Pong-v5 or CartPole-v1.")
-    kwargs: dict[str, JsonValue] = Field({}, description="Arguments for gymnasium.make. Not for Atari.")
+    id: str = Field(min_length=1, description="A Gymnasium id, module:Id, or a factory as module:name.")
+    kwargs: dict[str, JsonValue] = Field({}, description="Arguments for the environment. Not for Atari.")
+    wrappers: tuple[Wrapper, ...] = Field(
+        (), description="Import paths, or {id, kwargs} each, the innermost first. Not for Atari."
+    )
+    action_repeat: int = Field(1, ge=1, le=10_000, description="Repeats each action. Not for Atari.")
+    rebuild_episodes: int | None = Field(
+        None,
+        ge=1,
+        description="Build an environment anew after this many episodes, if it leaks. Not for Atari.",
+    )
     sticky_actions: float = Field(
         0.0, ge=0, le=1, description="Atari: chance that a frame repeats the last action. true means 0.25."
     )
@@ -31,7 +52,7 @@ class EnvSettings(Section):
         None, ge=1, le=64, description="Observations in one input. null: 4 for PNG frames, else 1."
     )
     max_frames: int = Field(
-        108_000, ge=1, description="Truncates an episode. An Atari step is 4 frames, any other step is 1."
+        108_000, ge=1, description="Truncates an episode. An Atari step is 4 frames, any other action_repeat."
     )
     training_max_frames: int | None = Field(None, ge=1, description="A lower cap for training episodes.")
     score_cap: float | Literal["auto"] | None = Field(
@@ -40,6 +61,11 @@ class EnvSettings(Section):
     seed_each_episode: bool = Field(
         True, description="Lets each episode be re-simulated alone. false makes Atari resets faster."
     )
+
+    @field_validator("wrappers", mode="before")
+    @classmethod
+    def _one_wrapper_needs_no_list(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value or ()
 
     @model_validator(mode="before")
     @classmethod
@@ -174,7 +200,10 @@ class Settings(Section):
     defaults: ClassVar[dict[str, Any]] = {}
     """An agent's own defaults for the keys that it inherits."""
 
-    agent: str = Field(description="The algorithm.")
+    agent: str = Field(description="A built-in agent, an entry point, or module:Class.")
+    python_path: tuple[str, ...] = Field(
+        (), description="Folders with your own code, beside installed packages."
+    )
     seed: int = Field(0, ge=0, lt=2**63, description="Seeds the networks, the players and the sampler.")
     players: int = Field(1, ge=1, le=100_000, description="Player processes.")
     batch_size: int = Field(64, ge=1, le=1_000_000, description="Windows in one update.")

@@ -2,7 +2,7 @@
 
 import codecs
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -24,16 +24,19 @@ def preset_paths() -> dict[str, Path]:
     return {path.stem: path for path in sorted(PRESETS.glob("*.yaml"))}
 
 
+def config_path(source: str) -> Path:
+    """The preset or the file that `source` names."""
+    return preset_paths().get(source.lower()) or Path(source).expanduser()
+
+
 def read_config(source: str) -> Tree:
-    """Read the preset or the file that `source` names."""
-    presets = preset_paths()
-    path = presets.get(source.lower()) or Path(source).expanduser()
+    path = config_path(source)
     try:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
     except (FileNotFoundError, IsADirectoryError):
         raise UsageError(
-            f"'{source}' is neither a preset nor a file.{suggestion(source, presets)} "
+            f"'{source}' is neither a preset nor a file.{suggestion(source, preset_paths())} "
             "`rbi configs` lists the presets."
         ) from None
     except OSError as error:
@@ -88,8 +91,7 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> Tree:
 def _nest(tree: Mapping[Any, Any], origin: str) -> Tree:
     """Turn dotted keys, such as `env.id`, into sections."""
     nested: Tree = {}
-    for dotted, value in flatten({str(key): value for key, value in tree.items()}).items():
-        *sections, leaf = dotted.split(".")
+    for (*sections, leaf), value in _leaves(tree, (), origin):
         node = nested
         for section in sections:
             if node.get(section) is None:
@@ -101,6 +103,17 @@ def _nest(tree: Mapping[Any, Any], origin: str) -> Tree:
     if (twice := _set_twice(tree)) is not None:
         raise UsageError(f"{origin}: '{twice}' is set twice.")
     return nested
+
+
+def _leaves(
+    tree: Mapping[Any, Any], above: tuple[str, ...], origin: str
+) -> Iterator[tuple[tuple[str, ...], Any]]:
+    verbatim = above[:2] == ("env", "kwargs")  # Those keys are the environment's own.
+    for key, value in tree.items():
+        if verbatim and not isinstance(key, str):
+            raise UsageError(f"{origin}: the key {key!r} in env.kwargs must be text, since run.json is JSON.")
+        path = (*above, *([key] if verbatim else str(key).split(".")))
+        yield from _leaves(value, path, origin) if isinstance(value, dict) and value else [(path, value)]
 
 
 def _set_twice(tree: Mapping[Any, Any]) -> str | None:

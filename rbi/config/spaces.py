@@ -3,36 +3,110 @@
 import math
 from typing import Literal
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict
+
+Dtype = Literal["uint8", "float32"]
+Bounds = tuple[float | None, ...]
+"""One bound per element of a vector, one in all for an image. None is unbounded."""
+
+
+class Part(BaseModel):
+    """One vector or image of an observation."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    shape: tuple[int, ...]
+    """(size,) for a vector, (height, width, channels) for an image."""
+    dtype: Dtype
+    low: Bounds
+    high: Bounds
+
+    @property
+    def is_image(self) -> bool:
+        return len(self.shape) == 3
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def bytes(self) -> int:
+        return self.size * np.dtype(self.dtype).itemsize
 
 
 class Spaces(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     observation_shape: tuple[int, ...]
-    """(size,) for a vector, (height, width, channels) for an image."""
-    observation_dtype: Literal["uint8", "float32"]
-    observation_low: tuple[float | None, ...]
-    """One bound per element of a vector, one in all for an image. None is unbounded."""
-    observation_high: tuple[float | None, ...]
+    observation_dtype: Dtype
+    observation_low: Bounds
+    observation_high: Bounds
+    observation_parts: tuple[Part, ...] = ()
+    """Those of a Dict or Tuple. The observation is then one vector that holds them end to end."""
     png: bool
-    """Whether observations are stored as PNG filmstrips, and not as an array."""
+    """Whether its uint8 images are stored as PNG filmstrips."""
     frame_stack: int
     action_kind: Literal["discrete", "continuous"]
     action_size: int
     """The number of choices, or of continuous dimensions."""
     action_names: tuple[str, ...] = ()
-
-    def action_name(self, action: int) -> str:
-        return self.action_names[action] if action < len(self.action_names) else str(action)
+    action_low: tuple[float, ...] = ()
+    """What a continuous action of -1 is to the environment."""
+    action_high: tuple[float, ...] = ()
 
     @property
-    def is_image(self) -> bool:
-        return len(self.observation_shape) == 3
+    def parts(self) -> tuple[Part, ...]:
+        """A plain observation is one part."""
+        return self.observation_parts or (
+            Part(
+                name="observation",
+                shape=self.observation_shape,
+                dtype=self.observation_dtype,
+                low=self.observation_low,
+                high=self.observation_high,
+            ),
+        )
+
+    @property
+    def has_images(self) -> bool:
+        return any(part.is_image for part in self.parts)
 
     @property
     def observation_size(self) -> int:
-        return math.prod(self.observation_shape)
+        return sum(part.size for part in self.parts)
+
+    @property
+    def discrete(self) -> bool:
+        return self.action_kind == "discrete"
+
+    @property
+    def action_shape(self) -> tuple[int, ...]:
+        return () if self.discrete else (self.action_size,)
+
+    def no_actions(self, count: int) -> np.ndarray:
+        """What stands for the previous action at the start of an episode."""
+        return np.full(count, -1) if self.discrete else np.zeros((count, self.action_size), np.float32)
+
+    def allows(self, actions: np.ndarray) -> bool:
+        """Whether [N, ...] are actions as rbi stores them: counted from 0, or within [-1, 1]."""
+        kinds, least, most = ("iu", 0, self.action_size - 1) if self.discrete else ("f", -1, 1)
+        return (
+            actions.dtype.kind in kinds
+            and actions.shape[1:] == self.action_shape
+            and bool(least <= actions.min() <= actions.max() <= most)
+        )
+
+    def action_name(self, action: int | list[float]) -> str:
+        if isinstance(action, list):
+            return " ".join(f"{value:+.2f}" for value in action)
+        return self.action_names[action] if action < len(self.action_names) else str(action)
+
+    def to_bounds(self, actions: np.ndarray) -> np.ndarray:
+        """Continuous actions [..., action_size], from [-1, 1] to the environment's units."""
+        low, high = np.array(self.action_low), np.array(self.action_high)
+        return ((high + low) / 2 + actions * ((high - low) / 2)).clip(low, high)
 
 
 def real_time_fps(env_id: str) -> float:

@@ -13,21 +13,33 @@ from rbi.config.sources import flatten, merge
 from rbi.errors import UsageError, suggestion
 
 AnySettings = TypeVar("AnySettings", bound=Settings)
+AnySection = TypeVar("AnySection", bound=Section)
 
 
 def validate(
     tree: Mapping[str, Any], kind: type[AnySettings], agents: Mapping[str, type[Settings]]
 ) -> AnySettings:
     """`agents` lets a message say whose key an unknown one is."""
+    complete = merge({"env": {}, **kind.defaults}, tree)
+    return validate_section(complete, kind, "", f"agent {tree.get('agent')}", agents)
+
+
+def validate_section(
+    tree: Mapping[str, Any],
+    kind: type[AnySection],
+    prefix: str,
+    owner: str,
+    agents: Mapping[str, type[Settings]] | None = None,
+) -> AnySection:
     try:
-        return kind.model_validate(merge({"env": {}, **kind.defaults}, tree))
+        return kind.model_validate(tree)
     except ValidationError as error:
-        keys = [key for key, _ in described_keys(kind)]
+        keys = [key for key, _ in described_keys(kind, prefix)]
         # A value that fits no member of a union fails once per member: keep the first.
         by_key: dict[str, str] = {}
         for details in error.errors():
-            key = _key_of(details, keys)
-            by_key.setdefault(key, _explain(details, key, keys, tree.get("agent"), agents))
+            key = _key_of(details, prefix, keys)
+            by_key.setdefault(key, _explain(details, key, keys, owner, agents or {}))
         raise UsageError("\n".join(by_key.values())) from None
 
 
@@ -40,26 +52,26 @@ def described_keys(kind: type[Section], prefix: str = "") -> Iterator[tuple[str,
             yield f"{prefix}{name}", field
 
 
-def _key_of(details: ErrorDetails, keys: list[str]) -> str:
-    dotted = ".".join(map(str, details["loc"]))
+def _key_of(details: ErrorDetails, prefix: str, keys: list[str]) -> str:
+    dotted = prefix + ".".join(map(str, details["loc"]))
     if details["type"] == "extra_forbidden":
         return next(iter(flatten({dotted: details["input"]})))
     return next((key for key in keys if dotted.startswith(f"{key}.")), dotted)
 
 
 def _explain(
-    details: ErrorDetails, key: str, keys: list[str], agent: object, agents: Mapping[str, type[Settings]]
+    details: ErrorDetails, key: str, keys: list[str], owner: str, agents: Mapping[str, type[Settings]]
 ) -> str:
     if details["type"] == "extra_forbidden":
         if owners := [name for name, kind in agents.items() if key in dict(described_keys(kind))]:
-            return f"Unknown key '{key}' for agent {agent}. It is a setting of {', '.join(owners)}."
+            return f"Unknown key '{key}' for {owner}. It is a setting of {', '.join(owners)}."
         misplaced = [known for known in keys if known.rpartition(".")[2] == key.rpartition(".")[2]]
         hint = suggestion(key, misplaced) or suggestion(misplaced[0] if misplaced else key, keys)
-        return f"Unknown key '{key}' for agent {agent}.{hint}"
+        return f"Unknown key '{key}' for {owner}.{hint}"
     if details["type"] == "missing":
         return f"'{key}' must be set."
-    if details["type"] == "model_type":
-        example = next(known for known in keys if known.startswith(f"{key}."))
+    example = next((known for known in keys if known.startswith(f"{key}.")), None)
+    if details["type"] == "model_type" and example:
         return f"'{key}' is a section, not a value. Set a key inside it, such as {example}."
     cause = details["msg"].removeprefix("Value error, ").replace("Input should", "should")
     if key not in keys:

@@ -44,8 +44,12 @@ def find_rom(env_id: str) -> str | None:
 
 
 def atari_spaces(rom: str, settings: EnvSettings) -> Spaces:
-    if settings.kwargs:
-        raise UsageError("env.kwargs does not apply to Atari games. Use env.sticky_actions and env.noop_max.")
+    for key in ("kwargs", "wrappers", "action_repeat", "rebuild_episodes"):
+        if getattr(settings, key) != EnvSettings.model_fields[key].default:
+            raise UsageError(
+                f"env.{key} does not apply to Atari games. Use env.sticky_actions and env.noop_max, or "
+                f"env.id=ale_py:{official_id(rom)} for Gymnasium's game without rbi's preprocessing."
+            )
     names = _action_names(rom)
     return Spaces(
         observation_shape=FRAME_SHAPE,
@@ -121,9 +125,11 @@ class AtariEnvs:
         frames, reward, terminated, truncated, info = self.vector.step(actions.astype(np.int32))
         life_lost = info["lives"] < self._lives
         self._lives[:] = info["lives"]
-        return Outcome(
-            frames.reshape(-1, *self._shape), reward.astype(float), terminated, truncated, life_lost
-        )
+        frames, failed = frames.reshape(-1, *self._shape), np.zeros_like(life_lost)
+        return Outcome(frames, reward.astype(float), terminated, truncated, life_lost, failed)
+
+    def note_finished(self) -> None:
+        pass
 
     def close(self) -> None:
         self.vector.close()

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Protocol
 
 import gymnasium
@@ -54,22 +54,22 @@ class _GymCamera:
             os.environ.setdefault(name, value)  # There may be no display.
         self._id = settings.id
         with self._naming_failures():
-            self._envs = gym.GymEnvs(
-                settings.model_copy(update={"kwargs": {**settings.kwargs, "render_mode": "rgb_array"}}), 1
-            )
-        self.fps = self._envs.fps or real_time_fps(settings.id)
+            kwargs = {**settings.kwargs, "render_mode": "rgb_array"}
+            self._env = gym.GymEnv(settings.model_copy(update={"kwargs": kwargs}))
+        self.fps = (
+            self._env.env.metadata.get("render_fps") or real_time_fps(settings.id)
+        ) / settings.action_repeat
 
     def reset(self, seed: int) -> np.ndarray:
-        self._envs.reset(_ONLY, [seed])
-        return self._picture()
+        return self._picture_after(lambda: self._env.reset(seed))
 
     def step(self, action: np.ndarray) -> np.ndarray:
-        self._envs.step(_ONLY, action[None])
-        return self._picture()
+        return self._picture_after(lambda: self._env.step(action))
 
-    def _picture(self) -> np.ndarray:
+    def _picture_after(self, move: Callable[[], object]) -> np.ndarray:
         with self._naming_failures():
-            picture = np.asarray(self._envs.render(0))
+            move()
+            picture = np.asarray(self._env.env.render())
             if picture.ndim != 3:
                 raise ValueError("it returned no image")
         return (picture * 255 if picture.dtype.kind == "f" and picture.max() <= 1 else picture)[

@@ -1,133 +1,125 @@
-"""Any Gymnasium environment that is not an Atari game."""
+"""Any Gymnasium environment that is not an Atari game. One that fails loses its episode, and is rebuilt."""
 
-import warnings
-from collections.abc import Callable, Sequence
-from typing import Any
+import contextlib
+import logging
+import time
+import traceback
+from collections.abc import Sequence
 
 import gymnasium
 import numpy as np
-from gymnasium import spaces as gym_spaces
 
+from rbi.config.own_code import describe
 from rbi.config.settings import EnvSettings
-from rbi.config.spaces import Spaces
-from rbi.envs import minatar
-from rbi.envs.interface import Outcome
-from rbi.errors import RunError, UsageError
+from rbi.envs.build import build_env
+from rbi.envs.interface import Outcome, ResetFailedError
+from rbi.envs.spaces import Translator, UnfitValueError
+from rbi.errors import BrokenEnvironmentError
 
-gymnasium.register("rbi/Recall-v0", entry_point="rbi.envs.recall:Recall")
+log = logging.getLogger(__name__)
 
-_UNBOUNDED = 1e30  # Some environments write "no bound" as the largest float.
+PATIENCE_SECONDS = 5
+"""The last tries are spread over this long, so that a simulator's brief absence does not end a run."""
 
+_FEWEST_FAILURES = 20
+_FAILURES_EACH = 3  # Long episodes can fail in many environments before the first one ends.
+_LARGEST_REWARD = float(np.finfo(np.float32).max)
 
-def make_env(settings: EnvSettings) -> gymnasium.Env:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)
-        kwargs: dict[str, Any] = {"disable_env_checker": True, **settings.kwargs}
-        make = minatar.make if settings.id.startswith(minatar.PREFIX) else gymnasium.make
-        return make(settings.id, **kwargs)
-
-
-def gym_spaces_of(env: gymnasium.Env, settings: EnvSettings) -> Spaces:
-    observations, actions = env.observation_space, env.action_space
-    if isinstance(actions, gym_spaces.Discrete):
-        discrete, action_size = True, int(actions.n)
-    elif isinstance(actions, gym_spaces.Box):
-        discrete, action_size = False, actions.low.size
-    else:
-        raise UsageError(f"env.id: {settings.id} has the action space {actions}, which no agent can use.")
-
-    shape = _image_shape(observations)
-    if shape is not None and isinstance(observations, gym_spaces.Box):
-        low, high = np.array([observations.low.min()], float), np.array([observations.high.max()], float)
-    elif observations.is_np_flattenable:
-        flat = gym_spaces.flatten_space(observations)
-        assert isinstance(flat, gym_spaces.Box)
-        low, high = flat.low, flat.high
-    else:
-        raise UsageError(
-            f"env.id: {settings.id} has the observation space {observations}, which rbi cannot store."
-        )
-
-    png = shape is not None and observations.dtype == np.uint8 and shape[2] in (1, 3)
-    return Spaces(
-        observation_shape=shape or (low.size,),
-        observation_dtype="uint8" if shape else "float32",
-        observation_low=_bounds(low),
-        observation_high=_bounds(high),
-        png=png,
-        frame_stack=settings.frame_stack or (4 if png else 1),
-        action_kind="discrete" if discrete else "continuous",
-        action_size=action_size,
-    )
+Step = tuple[np.ndarray, float, bool, bool, bool]
 
 
-def _bounds(values: np.ndarray) -> tuple[float | None, ...]:
-    return tuple(float(value) if abs(float(value)) < _UNBOUNDED else None for value in values)
+class GymEnv:
+    """One environment, in rbi's terms. It raises whatever the environment raises."""
 
+    def __init__(self, settings: EnvSettings) -> None:
+        self._settings = settings
+        self.env: gymnasium.Env = build_env(settings)
+        self.translator = Translator(self.env, settings)
+        self.worn_out = False
+        self._lives = self._episodes = 0
 
-def _image_shape(space: gymnasium.Space) -> tuple[int, ...] | None:
-    if (
-        isinstance(space, gym_spaces.Box)
-        and space.dtype in (np.uint8, np.bool_)
-        and len(space.shape) in (2, 3)
-    ):
-        return (*space.shape, 1)[:3]
-    return None
+    def reset(self, seed: int | None) -> np.ndarray:
+        if self.worn_out or self._episodes == self._settings.rebuild_episodes:
+            self.close()
+            self.env, self.worn_out, self._episodes = build_env(self._settings), False, 0
+        self._episodes += 1
+        observation, info = self.env.reset(seed=seed)
+        self._lives = info.get("lives", 0)
+        return self.translator.observation(observation)
 
+    def step(self, action: np.ndarray) -> Step:
+        total, life_lost = 0.0, False
+        for _ in range(self._settings.action_repeat):
+            observation, reward, terminated, truncated, info = self.env.step(self.translator.action(action))
+            lives, self._lives = self._lives, info.get("lives", 0)
+            total, life_lost = total + np.asarray(reward, float).item(), life_lost or self._lives < lives
+            if terminated or truncated:
+                break
+        if not abs(total) <= _LARGEST_REWARD:
+            raise UnfitValueError("a NaN or infinite reward")
+        return self.translator.observation(observation), total, bool(terminated), bool(truncated), life_lost
 
-def _converter(space: gymnasium.Space) -> Callable[[Any], np.ndarray]:
-    """Every result is a copy, because an environment may reuse its buffer."""
-    if shape := _image_shape(space):
-        return lambda observation: np.array(observation, np.uint8).reshape(shape)
-    if isinstance(space, gym_spaces.Box):
-        return lambda observation: np.array(observation, np.float32).reshape(-1)
-    return lambda observation: np.array(gym_spaces.flatten(space, observation), np.float32)
+    def close(self) -> None:
+        with contextlib.suppress(Exception):  # One that has failed may fail here too.
+            self.env.close()
 
 
 class GymEnvs:
     def __init__(self, settings: EnvSettings, count: int) -> None:
         self._id = settings.id
-        self._envs = [make_env(settings) for _ in range(count)]
-        self._convert = _converter(self._envs[0].observation_space)
-        self._first_action = int(getattr(self._envs[0].action_space, "start", 0))
-        self._lives = [0] * count
+        self._envs = [GymEnv(settings) for _ in range(count)]
+        spaces = self._envs[0].translator.spaces
+        self._nothing: Step = (
+            np.zeros(spaces.observation_shape, spaces.observation_dtype),
+            0.0,
+            False,
+            False,
+            False,
+        )
+        self._most_failures = max(_FEWEST_FAILURES, _FAILURES_EACH * count)
+        self._failures = self._failures_in_a_row = 0
 
     def reset(self, which: np.ndarray, seeds: Sequence[int | None]) -> np.ndarray:
         observations = []
         for index, seed in zip(which.tolist(), seeds, strict=True):
-            observation, info = self._envs[index].reset(seed=seed)
-            self._lives[index] = info.get("lives", 0)
-            observations.append(self._convert(observation))
-        return self._finite(np.array(observations), "observation")
+            try:
+                observations.append(self._envs[index].reset(seed))
+            except (Exception, SystemExit) as error:  # The environment's own code may raise anything.
+                raise ResetFailedError(self._note_failure(index, error)) from None
+        return np.array(observations)
 
     def step(self, which: np.ndarray, actions: np.ndarray) -> Outcome:
-        results = []
-        for index, action in zip(which.tolist(), actions.tolist(), strict=True):
-            observation, reward, terminated, truncated, info = self._envs[index].step(
-                action + self._first_action
-            )
-            lives, self._lives[index] = self._lives[index], info.get("lives", 0)
-            life_lost = self._lives[index] < lives
-            results.append(
-                (self._convert(observation), float(reward), bool(terminated), bool(truncated), life_lost)
-            )
-        outcome = Outcome(*map(np.array, zip(*results, strict=True)))
-        self._finite(outcome.observation, "observation")
-        self._finite(outcome.reward, "reward")
-        return outcome
+        results, failed = [], np.zeros(len(which), bool)
+        for k, index in enumerate(which.tolist()):
+            try:
+                results.append(self._envs[index].step(actions[k]))
+            except (Exception, SystemExit) as error:
+                self._note_failure(index, error)
+                results.append(self._nothing)
+                failed[k] = True
+        return Outcome._make([*map(np.array, zip(*results, strict=True)), failed])
 
-    def render(self, index: int) -> Any:
-        return self._envs[index].render()
-
-    @property
-    def fps(self) -> float | None:
-        return self._envs[0].metadata.get("render_fps")
+    def note_finished(self) -> None:
+        self._failures_in_a_row = 0
 
     def close(self) -> None:
         for env in self._envs:
             env.close()
 
-    def _finite(self, values: np.ndarray, what: str) -> np.ndarray:
-        if values.dtype.kind == "f" and not np.isfinite(values).all():
-            raise RunError(f"{self._id} returned a NaN or infinite {what}.")
-        return values
+    def _note_failure(self, index: int, error: BaseException) -> str:
+        self._envs[index].worn_out = True
+        self._failures += 1
+        self._failures_in_a_row += 1
+        crashed = not isinstance(error, UnfitValueError)
+        cause = f"{self._id} {f'raised {describe(error)}' if crashed else f'returned {error}'}"
+        if self._failures_in_a_row >= self._most_failures:
+            self._failures_in_a_row = 0
+            raise BrokenEnvironmentError(
+                f"{cause}. It has failed {self._most_failures} times in a row, and finished no episode.",
+                "".join(traceback.format_exception(error)) if crashed else "",
+            ) from None
+        if self._failures.bit_count() == 1:  # Ever more rarely, so that the log stays short.
+            log.warning("%s. Its episode is abandoned (failure %d)", cause, self._failures)
+        if 2 * self._failures_in_a_row > self._most_failures:
+            time.sleep(2 * PATIENCE_SECONDS / self._most_failures)
+        return cause

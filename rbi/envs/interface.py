@@ -5,6 +5,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from rbi.errors import RunError
+
 
 class Outcome(NamedTuple):
     """One step in each of K environments."""
@@ -14,6 +16,11 @@ class Outcome(NamedTuple):
     terminated: np.ndarray  # [K] bool
     truncated: np.ndarray  # [K] bool
     life_lost: np.ndarray  # [K] bool
+    failed: np.ndarray  # [K] bool. The step did not happen, the rest means nothing, and a reset must follow.
+
+
+class ResetFailedError(RunError):
+    """Another try, with other seeds, may work."""
 
 
 class Envs(Protocol):
@@ -24,5 +31,9 @@ class Envs(Protocol):
         ...
 
     def step(self, which: np.ndarray, actions: np.ndarray) -> Outcome: ...
+
+    def note_finished(self) -> None:
+        """An episode has ended well, which shows that failures are not the rule."""
+        ...
 
     def close(self) -> None: ...

@@ -1,15 +1,18 @@
 """Builds environments from their settings."""
 
+import contextlib
+import logging
 import math
-
-import gymnasium
 
 from rbi.config.settings import EnvSettings
 from rbi.config.spaces import Spaces
 from rbi.envs import atari, gym, minatar
 from rbi.envs.interface import Envs
 from rbi.envs.wrappers import Capped, Separate
-from rbi.errors import UsageError, suggestion
+from rbi.errors import UsageError
+from rbi.machine.identity import is_supervised
+
+log = logging.getLogger(__name__)
 
 
 def canonical_id(env_id: str) -> str:
@@ -30,21 +33,10 @@ def probe_spaces(settings: EnvSettings) -> Spaces:
         return atari.atari_spaces(rom, settings)
     if settings.sticky_actions:
         raise UsageError(f"env.sticky_actions applies to Atari games only, and {settings.id} is not one.")
-    try:
-        env = gym.make_env(settings)
-    except gymnasium.error.UnregisteredEnv:
-        known = [name for name in gymnasium.registry if not atari.find_rom(name)] + list(atari.game_ids())
-        raise UsageError(
-            f"env.id: unknown environment '{settings.id}'.{suggestion(settings.id, known)}"
-        ) from None
-    except UsageError:
-        raise
-    except Exception as error:  # The environment's own code may raise anything.
-        raise UsageError(f"env.id: cannot build '{settings.id}': {type(error).__name__}: {error}") from None
-    try:
-        return gym.gym_spaces_of(env, settings)
-    finally:
-        env.close()
+    with contextlib.closing(gym.GymEnv(settings)) as env:
+        if env.translator.left_out and not is_supervised():
+            log.warning("note: the observation's text is left out: %s", ", ".join(env.translator.left_out))
+        return env.translator.spaces
 
 
 def make_envs(settings: EnvSettings, count: int, *, training: bool, threads: int = 1) -> Envs:
@@ -61,6 +53,6 @@ def make_envs(settings: EnvSettings, count: int, *, training: bool, threads: int
     max_frames = settings.max_frames
     if training and settings.training_max_frames:
         max_frames = min(max_frames, settings.training_max_frames)
-    max_steps = math.ceil(max_frames / (atari.FRAME_SKIP if rom else 1))
+    max_steps = math.ceil(max_frames / (atari.FRAME_SKIP if rom else settings.action_repeat))
     score_cap = atari.SCORE_CAPS.get(rom or "") if settings.score_cap == "auto" else settings.score_cap
     return Capped(envs, count, max_steps, score_cap)

@@ -28,7 +28,13 @@ class Capped:
         self._steps[which] += 1
         self._scores[which] += outcome.reward
         capped = (self._steps[which] >= self._max_steps) | (self._scores[which] >= self._score_cap)
-        return outcome._replace(truncated=outcome.truncated | capped)
+        truncated = outcome.truncated | (capped & ~outcome.failed)
+        if (outcome.terminated | truncated).any():
+            self.note_finished()
+        return outcome._replace(truncated=truncated)
+
+    def note_finished(self) -> None:
+        self.envs.note_finished()
 
     def close(self) -> None:
         self.envs.close()
@@ -48,6 +54,10 @@ class Separate:
     def step(self, which: np.ndarray, actions: np.ndarray) -> Outcome:
         outcomes = [self._singles[i].step(_ONLY, actions[k : k + 1]) for k, i in enumerate(which)]
         return Outcome(*map(np.concatenate, zip(*outcomes, strict=True)))
+
+    def note_finished(self) -> None:
+        for single in self._singles:
+            single.note_finished()
 
     def close(self) -> None:
         for single in self._singles:

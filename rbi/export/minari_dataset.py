@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces as gym_spaces
 
-from rbi.config.spaces import Spaces
+from rbi.config.spaces import Part, Spaces
 from rbi.errors import UsageError
 from rbi.export.destination import import_extra, make_folder
 from rbi.inspect.episode import Episode
@@ -44,15 +44,15 @@ def write_minari(
                 dataset_id,
                 [],
                 observation_space=_observation_space(run.spaces),
-                action_space=gym_spaces.Discrete(run.spaces.action_size),
+                action_space=_action_space(run.spaces),
                 algorithm_name=f"rbi {config['agent']}",
                 description=f"{config['env']['id']}, with raw rewards, and observations as rbi stores them.",
                 jpeg_encoding=False,  # Its default is lossy.
             )
             batch, size = [], 0
             for done, episode in enumerate(episodes, 1):
-                batch.append(minari.data_collector.EpisodeBuffer(**_arrays_of(episode)))
-                size += batch[-1].observations.nbytes
+                batch.append(minari.data_collector.EpisodeBuffer(**_arrays_of(episode, run.spaces)))
+                size += len(episode.observations) * sum(part.bytes for part in run.spaces.parts)
                 if size >= _BATCH_BYTES or done == len(episodes):
                     dataset.update_dataset_from_buffer(batch)
                     batch, size = [], 0
@@ -62,14 +62,17 @@ def write_minari(
         raise
 
 
-def _arrays_of(episode: Episode) -> dict[str, Any]:
+def _arrays_of(episode: Episode, spaces: Spaces) -> dict[str, Any]:
     steps = len(episode.observations) - 1  # Minari needs the observation after each step.
     terminations, truncations = episode.terminated[:steps], episode.truncated[:steps].copy()
     truncations[-1] |= not terminations[-1]
+    seen, actions = np.asarray(episode.observations), episode.actions[:steps]
     return {
         "seed": episode.seed if episode.whole else None,
-        "observations": np.asarray(episode.observations),
-        "actions": episode.actions[:steps].astype(np.int64),
+        "observations": {name: np.ascontiguousarray(seen[name]) for name in seen.dtype.names or ()} or seen,
+        "actions": actions.astype(np.int64)
+        if spaces.discrete
+        else spaces.to_bounds(actions).astype(np.float32),
         "rewards": episode.rewards[:steps],
         "terminations": terminations,
         "truncations": truncations,
@@ -77,10 +80,22 @@ def _arrays_of(episode: Episode) -> dict[str, Any]:
     }
 
 
-def _observation_space(spaces: Spaces) -> gym_spaces.Box:
-    shape, dtype = spaces.observation_shape, np.dtype(spaces.observation_dtype)
+def _action_space(spaces: Spaces) -> gym_spaces.Space:
+    if spaces.discrete:
+        return gym_spaces.Discrete(spaces.action_size)
+    return gym_spaces.Box(np.array(spaces.action_low, np.float32), np.array(spaces.action_high, np.float32))
+
+
+def _observation_space(spaces: Spaces) -> gym_spaces.Space:
+    boxes: dict[str, gym_spaces.Space] = {part.name: _box(part) for part in spaces.parts}
+    return gym_spaces.Dict(boxes) if spaces.observation_parts else boxes.popitem()[1]
+
+
+def _box(part: Part) -> gym_spaces.Box:
     low, high = (
-        np.broadcast_to([unbounded if bound is None else bound for bound in bounds], shape).astype(dtype)
-        for bounds, unbounded in ((spaces.observation_low, -np.inf), (spaces.observation_high, np.inf))
+        np.broadcast_to([unbounded if bound is None else bound for bound in bounds], part.shape).astype(
+            part.dtype
+        )
+        for bounds, unbounded in ((part.low, -np.inf), (part.high, np.inf))
     )
-    return gym_spaces.Box(low, high, shape, dtype.type)
+    return gym_spaces.Box(low, high, part.shape, low.dtype.type)

@@ -9,46 +9,78 @@ import torch
 from torch import Tensor, nn
 
 from rbi.agents.interface import Agent, Percept
+from rbi.config.spaces import Spaces
 from rbi.export.destination import replacing
 
 _EXAMPLE_BATCH = 2  # Torch would take a size of 1 to be fixed.
 
 
 class _Policy(nn.Module):
+    """It takes and gives continuous actions in the environment's units."""
+
+    middle: Tensor
+    reach: Tensor
+
     def __init__(self, agent: Agent) -> None:
         super().__init__()
         self.networks, self._agent = agent.networks.requires_grad_(False), agent
+        low, high = torch.tensor(agent.spaces.action_low), torch.tensor(agent.spaces.action_high)
+        self.register_buffer("middle", (high + low) / 2)
+        self.register_buffer("reach", (high - low) / 2)
 
     def forward(
-        self, observations: Tensor, previous_action: Tensor, previous_reward: Tensor, memory: Tensor
+        self,
+        observations: Tensor | dict[str, Tensor],
+        previous_action: Tensor,
+        previous_reward: Tensor,
+        memory: Tensor,
     ) -> tuple[Tensor, Tensor]:
-        unused = np.zeros(0)
-        percept = Percept(unused, observations.transpose(0, 1), previous_action, previous_reward, unused)
+        spaces, unused = self._agent.spaces, np.zeros(0)
+        if isinstance(observations, dict):
+            observations = _packed(observations, spaces)
+        if not spaces.discrete:
+            previous_action = ((previous_action - self.middle) / self.reach).nan_to_num(0)
+        percept = Percept(
+            unused, observations.transpose(0, 1), previous_action, previous_reward, unused, unused
+        )
         policy, memory = self._agent.intended_policy(percept, memory)
-        return policy, memory.clone()
+        return policy if spaces.discrete else self.middle + self.reach * policy, memory.clone()
+
+
+def _packed(parts: dict[str, Tensor], spaces: Spaces) -> Tensor:
+    dtype = getattr(torch, spaces.observation_dtype)
+    joined = torch.cat([parts[part.name].flatten(2).contiguous().view(dtype) for part in spaces.parts], -1)
+    return nn.functional.pad(joined, (0, spaces.observation_shape[0] - joined.shape[-1]))
 
 
 def write_policy(agent: Agent, weights_version: int, path: Path) -> None:
     spaces, batch = agent.spaces, _EXAMPLE_BATCH
-    example = (
-        torch.from_numpy(
-            np.zeros((batch, spaces.frame_stack, *spaces.observation_shape), spaces.observation_dtype)
-        ),
-        torch.full((batch,), -1),
+    parts = {
+        part.name: torch.zeros(batch, spaces.frame_stack, *part.shape, dtype=getattr(torch, part.dtype))
+        for part in spaces.parts
+    }
+    rest = (
+        torch.from_numpy(spaces.no_actions(batch)),
         torch.zeros(batch),
         torch.zeros(batch, agent.memory_size),
     )
     any_size = {0: torch.export.Dim.DYNAMIC}
+    example = (parts if spaces.observation_parts else parts["observation"], *rest)
+    sizes = [
+        dict.fromkeys(parts, any_size) if spaces.observation_parts else any_size,
+        *[any_size] * len(rest),
+    ]
     policy = _Policy(agent)
     for parameter in policy.parameters():
         parameter.data = parameter.data.contiguous()  # The archive takes no channels_last.
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The tensor attributes .*_flat_weights")  # Every LSTM gives this.
-        program = torch.export.export(policy, example, dynamic_shapes=[any_size] * len(example), strict=False)
+        program = torch.export.export(policy, example, dynamic_shapes=sizes, strict=False)
     about = {
         "agent": agent.settings.agent,
         "env": agent.settings.env.model_dump(),
         "weights_version": weights_version,
+        "choices": agent.choices,
         "memory_size": agent.memory_size,
         **spaces.model_dump(),
     }

@@ -2,21 +2,21 @@
 
 import operator
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 from torch.utils.data import Dataset
 
 from rbi.errors import UsageError
 from rbi.inspect.episode import Episode
 
 
-class Windows(Dataset[dict[str, Tensor]]):
+class Windows(Dataset[dict[str, Any]]):
     """Each item has `observation` [length + 1, ...], every stored field [length, ...], `episode` and `step`.
 
     A window never crosses an episode. At its end, `valid` [length] turns false, fields are 0, and the last
-    observation repeats.
+    observation repeats. For a Dict or Tuple space, `observation` is a dictionary of its parts.
     """
 
     def __init__(self, episodes: Sequence[Episode], length: int, period: int) -> None:
@@ -30,7 +30,7 @@ class Windows(Dataset[dict[str, Tensor]]):
     def __len__(self) -> int:
         return int(self._ends[-1]) if len(self._ends) else 0
 
-    def __getitem__(self, index: int) -> dict[str, Tensor]:
+    def __getitem__(self, index: int) -> dict[str, Any]:
         index = range(len(self))[operator.index(index)]
         which = int(np.searchsorted(self._ends, index, side="right"))
         episode = self._episodes[which]
@@ -42,10 +42,12 @@ class Windows(Dataset[dict[str, Tensor]]):
         }
         if item["action"].dtype.kind == "i":
             item["action"] = item["action"].astype(np.int64)  # What gather and cross_entropy take.
-        item["observation"] = episode.observations[start + np.arange(self._length + 1).clip(max=steps)]
+        seen = episode.observations[start + np.arange(self._length + 1).clip(max=steps)]
         item["valid"] = np.arange(self._length) < steps
         item["episode"], item["step"] = np.array(episode.id), np.array(episode.first_step + start)
-        return {name: torch.from_numpy(values) for name, values in item.items()}
+        parts = {name: torch.from_numpy(np.ascontiguousarray(seen[name])) for name in seen.dtype.names or ()}
+        tensors = {name: torch.from_numpy(values) for name, values in item.items()}
+        return {**tensors, "observation": parts or torch.from_numpy(seen)}
 
 
 def _followed_steps(episode: Episode) -> int:

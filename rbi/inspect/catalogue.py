@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from rbi.errors import UsageError, suggestion
+from rbi.errors import UsageError, unknown
 from rbi.inspect.episode import Episode, Part, Summary
 from rbi.inspect.index import ENDINGS, KEPT, KINDS, PieceIndex
 from rbi.inspect.shards import ShardReader
-from rbi.inspect.status import players_in_play
+from rbi.store.heartbeat import players_in_play
 from rbi.store.run import Run
 from rbi.store.trajectories import deleted_below
 
@@ -38,7 +38,7 @@ class Query:
     def of(cls, given: Mapping[str, Any]) -> "Query":
         keys = [field.name for field in fields(cls)]
         for key in given.keys() - set(keys):
-            raise UsageError(f"Unknown key '{key}'.{suggestion(key, keys)} There are: {', '.join(keys)}.")
+            raise unknown("key", key, keys)
         return cls(**{**given, "players": np.atleast_1d(given.get("players", [])).tolist()})
 
     def __post_init__(self) -> None:
@@ -49,9 +49,7 @@ class Query:
             ("sort key", self.sort, SORT_KEYS),
         ):
             if given not in choices:
-                raise UsageError(
-                    f"Unknown {name} '{given}'.{suggestion(given, choices)} There are: {', '.join(choices)}."
-                )
+                raise unknown(name, given, choices)
 
 
 class Catalogue:
@@ -108,6 +106,9 @@ class Catalogue:
             for folder, shard, *rest in zip(*columns, strict=True)
         ]
         return Episode(self.summaries(np.array([place]))[0], parts, self.run, self.reader)
+
+    def episodes(self, query: Query) -> list[Episode]:
+        return [self.open(place) for place in self.select(query).tolist()]
 
     def find(self, name: int | str, kind: str = "training") -> Episode:
         """An id of any kind, or the `best`, `worst` or `latest` finished episode of this kind."""

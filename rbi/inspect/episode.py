@@ -35,6 +35,7 @@ class Part(NamedTuple):
 class _RewardRule(BaseModel):
     gamma: float = 1.0
     reward_clip: tuple[float, float] | None = None
+    reward_scale: float = 1.0
     life_cut: bool = False
     termination_reward: float = 0.0
 
@@ -127,11 +128,18 @@ class Episode:
 
 
 class Observations:
-    """Indexes like an array [rows, ...], and decodes only what is asked for. Frames are not stacked."""
+    """Indexes like an array [rows, ...], and decodes only what is asked for. Frames are not stacked.
+
+    Those of a Dict or Tuple space are structured arrays: `observations[5]["image"]`.
+    """
 
     def __init__(self, episode: int, parts: Sequence[Part], run: Run, reader: ShardReader) -> None:
-        self.shape = (sum(part.rows for part in parts), *run.spaces.observation_shape)
-        self.dtype = np.dtype(run.spaces.observation_dtype)
+        self._spaces, self._named = run.spaces, bool(run.spaces.observation_parts)
+        self.shape = (
+            sum(part.rows for part in parts),
+            *(() if self._named else run.spaces.observation_shape),
+        )
+        self.dtype = reader.packing.record if self._named else np.dtype(run.spaces.observation_dtype)
         self._episode, self._parts, self._reader = episode, parts, reader
         self._starts = [part.first_step for part in parts]
 
@@ -139,21 +147,30 @@ class Observations:
         return self.shape[0]
 
     def __getitem__(self, index: Any) -> np.ndarray:
+        if isinstance(index, str):
+            return self[:][index]
         if isinstance(index, tuple):
             chosen = self[index[0]]
             return chosen[(slice(None),) * (chosen.ndim - len(self.shape) + 1) + index[1:]]
-        rows = np.arange(len(self))[index]
-        found = np.empty((rows.size, *self.shape[1:]), self.dtype)
+        packed = self.packed(index)
+        return packed.view(self.dtype)[..., 0] if self._named else packed
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return self[:].astype(dtype or self.dtype, copy=False)
+
+    def packed(self, index: Any) -> np.ndarray:
+        """As agents get them: [..., *spaces.observation_shape]."""
+        rows = np.array(range(len(self))[index]) if isinstance(index, int) else np.arange(len(self))[index]
+        found = np.empty((rows.size, *self._spaces.observation_shape), self._spaces.observation_dtype)
         for place, row in enumerate(rows.reshape(-1).tolist()):
             step = self._starts[0] + row
             part = self._parts[bisect.bisect(self._starts, step) - 1]
             found[place] = self._reader.observation(part.path, self._episode, step)
-        return found.reshape(*rows.shape, *self.shape[1:])
+        return found.reshape(*rows.shape, *self._spaces.observation_shape)
 
-    def __iter__(self) -> Iterator[np.ndarray]:
-        for part in self._parts:
-            for step in range(part.first_step, part.first_step + part.rows):
-                yield self._reader.observation(part.path, self._episode, step)
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return self[:].astype(dtype or self.dtype, copy=False)
+    def frames(self, index: Any) -> np.ndarray:
+        """As the PNGs hold them."""
+        return self._reader.packing.frames_of(self.packed(index))

@@ -50,8 +50,8 @@ class PieceIndex:
     def path_of(self, folder: int, shard: int) -> Path:
         return self._path_of_folder(folder) / f"{shard}.npz"
 
-    def refresh(self, on_progress: Callable[[int], None] = lambda shards: None) -> bool:
-        """Read the headers of new shards, and forget deleted ones. Returns whether anything changed."""
+    def refresh(self, on_progress: Callable[[int], None] = lambda shards: None) -> None:
+        """Read the headers of new shards, and forget deleted ones."""
         order = np.argsort(self.pieces["folder"], kind="stable")
         folders = self.pieces["folder"][order]
         parts, read = [], 0
@@ -68,12 +68,11 @@ class PieceIndex:
                 self._marks[folder] = self._mark(folder, int(stored[-1]))
         new = sum(len(rows) for _, rows in parts)
         if not new and sum(len(known) for known, _ in parts) == len(self.pieces):
-            return False
+            return
         self.pieces = np.concatenate([part for known, rows in parts for part in (self.pieces[known], rows)])
         self._unsaved += new
         if self._unsaved > _STALE_SHARE * len(self.pieces):
             self._save()
-        return True
 
     def _folders(self) -> Iterator[int]:
         yield KEPT

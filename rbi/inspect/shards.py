@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from rbi.config.packing import Packing
 from rbi.config.spaces import Spaces
 from rbi.errors import DamagedFileError, UsageError
 from rbi.store import filmstrip
@@ -17,7 +18,7 @@ from rbi.store.shard_file import read_shard, read_shard_fields
 
 class ShardReader:
     def __init__(self, spaces: Spaces, kept_shards: int = 4) -> None:
-        self._spaces, self._kept_shards = spaces, kept_shards
+        self._spaces, self._kept_shards, self.packing = spaces, kept_shards, Packing(spaces)
         self._shard = functools.lru_cache(kept_shards)(self._read)
         self._strip = functools.lru_cache(2)(self._decode)
 
@@ -38,10 +39,14 @@ class ShardReader:
     def observation(self, path: Path, episode: int, step: int) -> np.ndarray:
         shard, strip_ends = self._shard(path)
         _, row = _locate(path, shard.meta, episode, step)
-        if not self._spaces.png:
-            return shard.fields["observation"][row].copy()
-        strip = int(np.searchsorted(strip_ends, row, side="right"))
-        return self._strip(path, strip)[row - strip_ends[strip]].copy()
+        spaces, packing = self._spaces, self.packing
+        observation = np.zeros(spaces.observation_shape, spaces.observation_dtype)
+        if packing.array:
+            packing.array_of(observation)[:] = shard.fields["observation"][row]
+        if packing.frame_shape:
+            strip = int(np.searchsorted(strip_ends, row, side="right"))
+            packing.put_frames(self._strip(path, strip)[row - strip_ends[strip]], observation)
+        return observation
 
     def _read(self, path: Path) -> tuple[Shard, np.ndarray]:
         with _named_if_deleted(path):
@@ -51,20 +56,17 @@ class ShardReader:
 
     def _decode(self, path: Path, strip: int) -> np.ndarray:
         try:
-            return filmstrip.decode(self._shard(path)[0].strips[strip], self._spaces.observation_shape)
+            return filmstrip.decode(self._shard(path)[0].strips[strip], self.packing.frame_shape or ())
         except filmstrip.FilmstripError as error:
             raise DamagedFileError(path, error) from None
 
     def _check(self, path: Path, meta: ShardMeta, fields: dict[str, np.ndarray]) -> None:
-        spaces, actions = self._spaces, fields["action"]
-        shape = meta.frame_shape or fields["observation"].shape[1:]
-        if shape != spaces.observation_shape or bool(meta.frame_shape) != spaces.png:
+        array_shape = fields["observation"].shape[1:] if "observation" in fields else None
+        wanted = (self.packing.frame_shape, self.packing.array and self.packing.array[0])
+        if (meta.frame_shape, array_shape) != wanted:
+            shape = meta.frame_shape or array_shape
             raise DamagedFileError(path, f"its observations have the shape {shape}, which is not the run's")
-        if spaces.action_kind == "discrete" and not (
-            actions.dtype.kind == "i"
-            and actions.ndim == 1
-            and 0 <= actions.min() <= actions.max() < spaces.action_size
-        ):
+        if not self._spaces.allows(fields["action"]):
             raise DamagedFileError(path, "it has an action that the environment lacks")
 
 

@@ -8,7 +8,7 @@ from rbi.errors import DamagedFileError
 from rbi.store import files
 from rbi.store.evaluations import Evaluation
 from rbi.store.heartbeat import Heartbeat, read_heartbeat
-from rbi.store.progress import LeaseRecord, Progress, read_lease, read_progress
+from rbi.store.progress import LeaseRecord, Progress, read_lease
 from rbi.store.run import Run
 from rbi.store.shard_file import read_shard_meta
 from rbi.store.trajectories import ShardId
@@ -87,12 +87,6 @@ def read_status(run: Run) -> Status:
         best_evaluation=progress.best_evaluation,
         metrics=progress.metrics,
     )
-
-
-def players_in_play(run: Run) -> list[int]:
-    progress = read_progress(run)
-    heartbeats = (read_heartbeat(run, player) for player in files.numbers_in(run.players, ".json"))
-    return [beat.player for beat in heartbeats if beat and _player_status(beat, progress).alive]
 
 
 def _count_unread(run: Run, progress: Progress) -> tuple[int, int, int]:

@@ -9,16 +9,17 @@ import threading
 import time
 from collections.abc import Sequence
 
-from rbi.errors import RunError, UsageError
+from rbi.errors import BrokenEnvironmentError, RunError, UsageError
+from rbi.machine.identity import SUPERVISED, is_supervised
 from rbi.machine.shutdown import Shutdown
 
 log = logging.getLogger(__name__)
 
-_SUPERVISED = "RBI_SUPERVISED"
 _ORPHAN_GRACE_SECONDS = 30
 _MOST_FAILURES = 3
 _MOST_FRUITLESS_STARTS = 5
 _HEALTHY_SECONDS = 120
+_HOPELESS = (UsageError.exit_code, BrokenEnvironmentError.exit_code)
 
 
 class ChildFailedError(RunError):
@@ -53,7 +54,7 @@ class Child:
         if code > 0 or code in (-signal.SIGSEGV, -signal.SIGABRT, -signal.SIGILL, -signal.SIGBUS):
             healthy = time.monotonic() - self._started_at > _HEALTHY_SECONDS
             self._failures = 1 if healthy else self._failures + 1
-            if not self._restart_on_error or code == UsageError.exit_code or self._failures >= _MOST_FAILURES:
+            if not self._restart_on_error or code in _HOPELESS or self._failures >= _MOST_FAILURES:
                 raise ChildFailedError(self.name, code)
         self._fruitless = self._fruitless + 1 if work_done <= self._work_done else 1
         self._work_done = work_done
@@ -92,7 +93,7 @@ class Child:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                env={**os.environ, _SUPERVISED: "1", "WORLD_SIZE": "1"},  # It is no rank of ours.
+                env={**os.environ, SUPERVISED: "1", "WORLD_SIZE": "1"},  # It is no rank of ours.
                 text=True,
                 errors="replace",
             )
@@ -107,10 +108,6 @@ class Child:
         with process.stdout:
             for line in process.stdout:
                 log.info("%s: %s", self.name, line.rstrip())
-
-
-def is_supervised() -> bool:
-    return _SUPERVISED in os.environ
 
 
 def job_shutdown() -> Shutdown:

@@ -1,7 +1,9 @@
 """The three kinds of process in a run. Each imports torch only once its threads are sized."""
 
 import contextlib
+import faulthandler
 import logging
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -9,17 +11,19 @@ from typing import TYPE_CHECKING
 
 from rbi.agents.settings import AgentSettings
 from rbi.config.settings import StoreSettings
-from rbi.errors import UsageError
+from rbi.errors import BrokenEnvironmentError, UsageError
 from rbi.launch import prepare
-from rbi.launch.children import is_supervised, job_shutdown
+from rbi.launch.children import job_shutdown
 from rbi.launch.host import JobHost
 from rbi.launch.offline import check_sources
 from rbi.launch.slurm import inside, queue
 from rbi.machine.compute import prepare_for_compute
+from rbi.machine.identity import is_supervised
 from rbi.machine.resources import RankPlace, rank_cores, usable_cores
 from rbi.machine.shutdown import Shutdown
 from rbi.player.link import NO_LEARNER
 from rbi.store.evaluator_job import EvaluatorPulse
+from rbi.store.heartbeat import players_in_play
 from rbi.store.lease import LeaseLostError
 from rbi.store.patience import persist
 from rbi.store.run import Run
@@ -91,7 +95,7 @@ def play(path: Path, index: int | None, players: int | None, threads: int | None
     prepare_for_compute(threads)
     from rbi.player.loop import Player
 
-    with _then_requeueing(run, shutdown):
+    with _then_requeueing(run, shutdown), _stopping_if_unplayable(run):
         player = Player(run, settings, index, players, threads, shutdown)
         link = player.link
         if not is_supervised():
@@ -101,6 +105,18 @@ def play(path: Path, index: int | None, players: int | None, threads: int | None
             log.info(
                 "player %d has ended after %s steps: %s", link.player, f"{link.published_steps:,}", reason
             )
+
+
+@contextlib.contextmanager
+def _stopping_if_unplayable(run: Run) -> Iterator[None]:
+    """While other players go on, the fault may be this node's. So the last one to fail stops the run."""
+    try:
+        yield
+    except BrokenEnvironmentError as error:
+        with contextlib.suppress(OSError):
+            if not is_supervised() and not players_in_play(run):
+                run.request_stop(error.summary)
+        raise
 
 
 def _await_reopening(run: Run, settings: StoreSettings, shutdown: Shutdown) -> bool:
@@ -140,6 +156,7 @@ def follow_with_evaluations(path: Path) -> None:
 
 
 def _open(path: Path, shutdown: Shutdown, overrides: Sequence[str] = ()) -> tuple[Run, AgentSettings]:
+    faulthandler.enable(sys.__stderr__ or sys.stderr)  # A simulator that segfaults leaves a traceback too.
     run = persist(lambda: Run.open(path), shutdown)
     settings = prepare.stored_settings(run, overrides)
     if is_supervised():  # Its parent replaces what has died, so nobody need give up.

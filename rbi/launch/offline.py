@@ -5,6 +5,7 @@ import logging
 from pathlib import Path
 
 from rbi.agents.settings import AgentSettings
+from rbi.config.sources import flatten
 from rbi.config.spaces import Spaces
 from rbi.errors import DamagedFileError, UsageError
 from rbi.store.run import Run
@@ -13,7 +14,10 @@ from rbi.store.trajectories import stored_shards
 
 log = logging.getLogger(__name__)
 
-_MUST_AGREE = ("observation_shape", "observation_dtype", "png", "action_kind", "action_size")
+_MUST_AGREE = (
+    *("observation_shape", "observation_dtype", "observation_parts", "png"),
+    *("action_kind", "action_size", "action_low", "action_high"),
+)
 
 
 def check_sources(path: Path, settings: AgentSettings, spaces: Spaces) -> None:
@@ -47,6 +51,9 @@ def check_sources(path: Path, settings: AgentSettings, spaces: Spaces) -> None:
                 f"Agent {settings.agent} trains on the field '{min(missing)}', "
                 f"which {name} ({config['agent']}) did not store."
             )
+        for key in settings.keys_behind_fields:
+            if (theirs := flatten(config).get(key)) != (ours := flatten(settings.model_dump())[key]):
+                raise UsageError(f"{name} was played with {key}={theirs}, so {key} cannot be {ours}.")
         if settings.replay.steps < 2 * source.most_shard_steps:
             raise UsageError(
                 f"replay.steps must be at least {2 * source.most_shard_steps} to hold the shards of {name}."

@@ -4,17 +4,18 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from rbi.agents import parse_settings
+from rbi.agents import AGENTS, parse_settings
 from rbi.agents.settings import AgentSettings
 from rbi.config.bundled import locate_run
+from rbi.config.own_code import describe, extend_import_path
 from rbi.config.resume import check_resumable
 from rbi.config.settings import EnvSettings
-from rbi.config.sources import Tree, merge, read_config, read_overrides
+from rbi.config.sources import Tree, config_path, merge, read_config, read_overrides
 from rbi.config.spaces import Spaces
 from rbi.envs.make import canonical_id, probe_spaces
 from rbi.errors import UsageError
-from rbi.launch.children import is_supervised
 from rbi.launch.offline import check_sources
+from rbi.machine.identity import is_supervised
 from rbi.machine.shutdown import Shutdown
 from rbi.store.lease import Lease
 from rbi.store.patience import persist
@@ -22,7 +23,7 @@ from rbi.store.run import Run
 
 
 def load_settings(config: str, overrides: Sequence[str] = ()) -> AgentSettings:
-    return _resolve(read_config(config), overrides)
+    return _resolve(read_config(config), overrides, config_path(config).parent)
 
 
 def stored_settings(run: Run, overrides: Sequence[str] = ()) -> AgentSettings:
@@ -39,9 +40,25 @@ def create_run(path: Path, settings: AgentSettings) -> Run:
 def check_new_run(path: Path, settings: AgentSettings) -> Spaces:
     spaces = probe_spaces(settings.env)
     settings.check_spaces(spaces)
+    _check_own_networks(settings, spaces)
     check_sources(path, settings, spaces)
     Run.require_unused(path)
     return spaces
+
+
+def _check_own_networks(settings: AgentSettings, spaces: Spaces) -> None:
+    """A folder that is made for an agent which cannot be built would refuse the corrected settings."""
+    if settings.agent in AGENTS and not getattr(getattr(settings, "network", None), "encoder", None):
+        return
+    from rbi.agents.interface import build_agent
+
+    parse_settings(settings.model_dump(mode="json"))  # Its defaults too must survive being stored.
+    try:
+        build_agent(settings, spaces)
+    except UsageError:
+        raise
+    except Exception as error:  # The agent's own code may raise anything.
+        raise UsageError(f"agent: cannot build '{settings.agent}': {describe(error)}") from None
 
 
 def open_to_resume(path: Path, settings: AgentSettings) -> Run:
@@ -99,8 +116,9 @@ def check_devices(*devices: str) -> None:
             choose_device(device)
 
 
-def _resolve(tree: Tree, overrides: Sequence[str]) -> AgentSettings:
-    settings = parse_settings(merge(tree, read_overrides(overrides)))
+def _resolve(tree: Tree, overrides: Sequence[str], *nearby: Path) -> AgentSettings:
+    tree = merge(tree, read_overrides(overrides))
+    settings = parse_settings({**tree, "python_path": extend_import_path(tree, nearby)})
     env = settings.env.model_copy(update={"id": canonical_id(settings.env.id)})
     runs = dict.fromkeys(os.path.abspath(locate_run(Path(name))) for name in settings.offline.runs)
     offline = settings.offline.model_copy(update={"runs": tuple(runs)})
@@ -108,5 +126,9 @@ def _resolve(tree: Tree, overrides: Sequence[str]) -> AgentSettings:
 
 
 def _check_agrees(run: Run, settings: AgentSettings) -> None:
-    stored = parse_settings(run.manifest.config)  # Keys that are newer than the run take their defaults.
-    check_resumable(stored.model_dump(mode="json"), settings.model_dump(mode="json"))
+    config = run.manifest.config
+    if config["agent"] == settings.agent:  # Else the stored agent's code need not run.
+        config = parse_settings(config).model_dump(
+            mode="json"
+        )  # Keys that are newer than the run take defaults.
+    check_resumable(config, settings.model_dump(mode="json"))

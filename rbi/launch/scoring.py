@@ -10,7 +10,7 @@ from rbi.launch import prepare
 from rbi.machine.compute import prepare_for_compute
 from rbi.machine.shutdown import Shutdown
 from rbi.store import snapshots
-from rbi.store.evaluations import Evaluation
+from rbi.store.evaluations import Evaluation, choices_for
 from rbi.store.progress import read_progress
 from rbi.store.run import Run
 
@@ -33,7 +33,9 @@ def evaluate(
     from rbi.player.evaluation import Evaluator
 
     evaluator = Evaluator(run, settings, episodes or settings.eval.episodes, store, Shutdown.on_signals())
-    evaluation = evaluator.evaluate(snapshot, np.random.default_rng(seed), on_progress)
+    evaluation = evaluator.evaluate(
+        snapshot, np.random.default_rng(seed), on_progress, choices_for(run, snapshot.version)
+    )
     if evaluation is None:
         raise RunError("Interrupted before every game had ended.")
     return evaluation

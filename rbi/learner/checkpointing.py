@@ -159,7 +159,6 @@ class Checkpoints:
         self._lease.check()  # Or the lists may hold a successor's.
         for path in set(left) - {*whole[: self._settings.store.keep_checkpoints], *self._damaged}:
             path.unlink(missing_ok=True)
-            self._replay_places.pop(path, None)
 
     def _read(self, path: Path, last_try: bool = False) -> Checkpoint | None:
         try:

@@ -3,7 +3,7 @@
 import time
 
 from rbi.config.settings import Settings
-from rbi.store.evaluations import Evaluation, read_evaluation
+from rbi.store.evaluations import Evaluation, has_failed, read_evaluation
 from rbi.store.evaluator_job import EvaluatorWatch
 from rbi.store.progress import Progress
 from rbi.store.run import Run
@@ -53,4 +53,6 @@ class EvaluationPlan:
             if self.best is None or evaluation.mean >= self.best.mean:
                 self.best = evaluation
             self._last_cpu_seconds = evaluation.cpu_seconds
+        elif self.requested is not None and has_failed(self._run, self.requested):
+            self.requested = None
         return evaluation

@@ -33,7 +33,7 @@ class Feed:
         order = self._data.order
         for shard in order[self._data.newest_that_fit() :]:
             if not shutdown.requested:
-                self.state.first_steps += self.add(shard, self._intake.ledger.total_bytes)
+                self.state.first_steps += self.add(shard, self._intake.ledger.total_bytes, first=True)
         if order and not shutdown.requested:
             if not self.state.first_steps:
                 raise RunError("No shard of offline.runs can be used.")
@@ -50,7 +50,7 @@ class Feed:
             state.steps_due -= self.add(shard, self._intake.ledger.total_bytes)
             state.place += 1
 
-    def add(self, shard_id: ShardId, place: int) -> int:
+    def add(self, shard_id: ShardId, place: int, first: bool = False) -> int:
         """Returns its steps."""
         if shard_id in self._unusable:
             return 0
@@ -61,6 +61,8 @@ class Feed:
             log.warning("%s is skipped: %s", self._data.path(shard_id), getattr(error, "cause", error))
             self._unusable.add(shard_id)
             return 0
+        if first:
+            self._intake.on_first_reading(shard)
         if self._data.is_last(shard_id):
             self._intake.abandon(shard_id.player)
         return shard.meta.steps

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections import deque
+from collections.abc import Callable
 from pathlib import Path
 
 from rbi.config.settings import Settings
@@ -31,8 +32,15 @@ def report_undecodable(run: Run, shard: ShardId) -> None:
 
 class Intake:
     def __init__(
-        self, run: Run, settings: Settings, replay: ReplayView, ledger: Ledger, discovery: Discovery
+        self,
+        run: Run,
+        settings: Settings,
+        replay: ReplayView,
+        ledger: Ledger,
+        discovery: Discovery,
+        on_first_reading: Callable[[Shard], None] = lambda shard: None,
     ) -> None:
+        self.on_first_reading = on_first_reading
         self.ledger = ledger
         self.discovery = discovery
         self.caught_up = False
@@ -54,6 +62,7 @@ class Intake:
         self.caught_up = False
         for shard_id, data in self.discovery.poll():
             if shard := self._add(shard_id, data, self.ledger.total_bytes):
+                self.on_first_reading(shard)
                 first_stored = self.deleted_below.get(shard_id.player, 0)
                 self.ledger.note_content(shard.meta, self._settings.store.keep_episodes, first_stored)
                 self.lags.append(weights_version - float(shard.fields["weights_version"].mean()))

@@ -12,6 +12,7 @@ import torch
 from rbi.agents.interface import build_agent
 from rbi.agents.settings import AgentSettings
 from rbi.agents.state import choose_device, export_state, import_state
+from rbi.config.packing import Packing
 from rbi.learner.intake import report_undecodable
 from rbi.machine import resources
 from rbi.replay.loader import Loader
@@ -36,7 +37,7 @@ class Rank:
         self, run: Run, settings: AgentSettings, weights: Arrays | None, number: int, on_node: int
     ) -> None:
         """`settings` has this rank's own batch and replay sizes. `on_node` ranks share the memory."""
-        self._settings, self._number, self._png = settings, number, run.spaces.png
+        self._settings, self._number, self._packing = settings, number, Packing(run.spaces)
         device = choose_device(settings.learner.device)
         self.agent = build_agent(settings, run.spaces, device)
         if weights:
@@ -67,8 +68,13 @@ class Rank:
             loss = math.nan
         elif self._settings.replay.update_priorities:
             self.replay.update_priorities(draw.starts, priorities)
-        frame = batch.observations[-1, 0].cpu().numpy() if diagnose and self._png else None
+        frame = None
+        if diagnose and self._packing.frame_shape:
+            frame = self._packing.frames_of(batch.observations[-1, 0].cpu().numpy())
         return Outcome(loss, update.metrics, frame, load_seconds)
+
+    def absorb(self, summary: object) -> None:
+        self.agent.absorb(summary)
 
     def export(self) -> tuple[Arrays, dict[str, Any]]:
         """The trainer and the random states, as a checkpoint holds them."""

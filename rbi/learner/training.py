@@ -25,6 +25,7 @@ from rbi.store.discovery import Discovery
 from rbi.store.lease import Lease
 from rbi.store.patience import persist
 from rbi.store.run import Run
+from rbi.store.shard import Shard
 from rbi.store.tensor_file import Arrays
 
 log = logging.getLogger(__name__)
@@ -50,6 +51,7 @@ class Training:
         salvaged = (
             None if checkpoint else persist(lambda: snapshots.first_readable(run, [], shutdown), shutdown)
         )
+        self._summarised_steps = salvaged.env_steps if salvaged else 0
         stored = persist(lambda: StoredData(settings, shutdown), shutdown)
         team.start(
             run,
@@ -62,7 +64,9 @@ class Training:
         cursors, set_aside = (info.cursors, info.set_aside) if info else ({}, [])
         lost = lease.progress.lost_players
         discovery = persist(lambda: Discovery(run, settings.store, cursors, lost, set_aside), shutdown)
-        self.intake = Intake(run, settings, self.replay, info.ledger if info else Ledger(), discovery)
+        self.intake = Intake(
+            run, settings, self.replay, info.ledger if info else Ledger(), discovery, self._summarise
+        )
         self.effort = info.effort if info else Effort()
         fed = info.feed if info and info.feed.runs == settings.offline.runs else None
         self.feed = Feed(
@@ -128,6 +132,12 @@ class Training:
         self.checkpoints.save(
             self._if_finite(arrays), sampler_state, self.effort, self.replay, self.intake, self.feed.state
         )
+
+    def _summarise(self, shard: Shard) -> None:
+        if self.intake.ledger.env_steps < self._summarised_steps:  # A salvaged snapshot has those already.
+            return
+        if (summary := self.team.own.agent.summarise(shard.fields, shard.meta.acted())) is not None:
+            self.team.each(Rank.absorb, summary)
 
     def _if_finite(self, arrays: Arrays) -> Arrays:
         if not all(np.isfinite(array).all() for array in arrays.values()):

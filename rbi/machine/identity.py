@@ -7,6 +7,8 @@ from pathlib import Path
 import psutil
 from pydantic import BaseModel
 
+SUPERVISED = "RBI_SUPERVISED"
+
 
 class ProcessIdentity(BaseModel):
     host: str
@@ -34,6 +36,11 @@ class ProcessIdentity(BaseModel):
 
     def __str__(self) -> str:
         return f"process {self.pid} on {self.host}" + (f" (Slurm job {self.job})" if self.job else "")
+
+
+def is_supervised() -> bool:
+    """Whether another rbi process started this one, and relays its output."""
+    return SUPERVISED in os.environ
 
 
 def slurm_job() -> str | None:

@@ -4,7 +4,7 @@ import itertools
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from statistics import fmean
 
 import numpy as np
@@ -14,12 +14,13 @@ from rbi.agents.rewards import RETURN_FIELDS, monte_carlo_returns
 from rbi.agents.settings import AgentSettings
 from rbi.agents.state import choose_device, import_state
 from rbi.envs.make import make_envs, stickiness
+from rbi.errors import BrokenEnvironmentError
 from rbi.machine.shutdown import Shutdown
 from rbi.player.link import Abandonment
 from rbi.player.rollout import Rollout
 from rbi.store import snapshots
 from rbi.store.counters import Counter
-from rbi.store.evaluations import Evaluation, read_evaluation, write_evaluation
+from rbi.store.evaluations import Evaluation, has_failed, read_evaluation, write_evaluation, write_failure
 from rbi.store.patience import persist
 from rbi.store.progress import read_orders
 from rbi.store.pulse import Silence
@@ -52,17 +53,27 @@ class Evaluator:
         snapshot: snapshots.Snapshot,
         rng: np.random.Generator,
         on_progress: Callable[[int, int], None] = lambda episodes, steps: None,
+        choices: Mapping[str, float] | None = None,
     ) -> Evaluation | None:
-        """Every game that starts is finished, so short ones are not favoured. None if interrupted."""
+        """Every game that starts is finished, so short ones are not favoured. None if interrupted.
+
+        With no `choices`, an agent that has any to make practises first.
+        """
         began = time.process_time()
         import_state(self._agent.networks, snapshot.weights)
         writer = None
         if self._store:
             writer = persist(lambda: ShardWriter(self._run, self._run.evaluation), self._shutdown)
         seat = Seat(0, 1, self._env_count, rng, evaluation=True)
-        tally = self._play(snapshot, seat, writer, on_progress)
+        self._agent.choices = dict(choices or {})
+        if not choices and (games := self._agent.practice_games()):
+            self._play(snapshot, seat._replace(practice=True), None, on_progress, games)
+            if self._shutdown.requested:
+                return None
+            self._agent.choices = self._agent.choose()
+        tally = self._play(snapshot, seat, writer, on_progress, self._episodes)
         variants = {
-            name: self._play(snapshot, seat._replace(variant=name), None, on_progress)
+            name: self._play(snapshot, seat._replace(variant=name), None, on_progress, self._episodes)
             for name in self._agent.variants
         }
         if any(len(each.finished) < self._episodes for each in [tally, *variants.values()]):
@@ -78,12 +89,14 @@ class Evaluator:
             std=scores.std(),
             min=scores.min(),
             max=scores.max(),
-            mean_length=tally.steps / len(finished),
+            mean_length=fmean(piece.first_step + piece.steps for piece in finished),
             scores=scores.tolist(),
             diagnostics={
                 name: total / tally.steps for name, total in tally.sums.items() if np.isfinite(total)
             },
             variant_means={name: fmean(p.score for p in each.finished) for name, each in variants.items()},
+            choices=self._agent.choices,
+            failed_games=tally.failed,
             cpu_seconds=time.process_time() - began,
             folder=writer.player if writer else None,
         )
@@ -104,14 +117,21 @@ class Evaluator:
         if gone and stop_reason is not None:
             self._shutdown.request(stop_reason)
         wanted = record.progress.evaluate_version if record else None
-        return None if wanted is None or read_evaluation(self._run, wanted) else wanted
+        answered = wanted is None or read_evaluation(self._run, wanted) or has_failed(self._run, wanted)
+        return None if answered else wanted
 
     def _answer(self, wanted: int) -> None:
         snapshot = persist(
             lambda: snapshots.first_readable(self._run, [wanted], self._shutdown), self._shutdown
         )
         rng = np.random.default_rng([self._settings.seed, EVALUATION_STREAM, wanted])
-        if snapshot and (evaluation := self.evaluate(snapshot, rng)):
+        try:
+            evaluation = snapshot and self.evaluate(snapshot, rng)
+        except BrokenEnvironmentError as error:  # Perhaps only where these weights lead, so training goes on.
+            log.warning("weights %d get no score: %s", wanted, cause := str(error))
+            persist(lambda: write_failure(self._run, wanted, cause), self._shutdown)
+            return
+        if evaluation:
             persist(lambda: write_evaluation(self._run, wanted, evaluation), self._shutdown)
 
     def _play(
@@ -120,10 +140,12 @@ class Evaluator:
         seat: Seat,
         writer: ShardWriter | None,
         on_progress: Callable[[int, int], None],
+        episodes: int,
     ) -> "_Tally":
         take_number = self._numbers.take if writer else itertools.count().__next__
-        numbers = (persist(take_number, self._shutdown) for _ in range(self._episodes))
-        rollout = Rollout(self._agent, self._envs, seat, lambda: next(numbers, None))
+        rollout = Rollout(
+            self._agent, self._envs, seat, lambda: persist(take_number, self._shutdown), episodes
+        )
         rollout.weights_version = snapshot.version
         rollout.standing = Standing(snapshot.updates, snapshot.env_steps)
         tally = _Tally(self._settings)
@@ -131,9 +153,10 @@ class Evaluator:
             rollout.step()
             if self._shutdown.requested:
                 rollout.abandon()
-            if rollout.idle or rollout.recorder.steps >= _SHARD_STEPS:
+            if rollout.recorder and (rollout.idle or rollout.recorder.holds(_SHARD_STEPS)):
                 self._take_shard(rollout, tally, writer)
                 on_progress(len(tally.finished), tally.steps)
+        tally.failed = rollout.failures
         return tally
 
     def _take_shard(self, rollout: Rollout, tally: "_Tally", writer: ShardWriter | None) -> None:
@@ -148,7 +171,7 @@ class _Tally:
 
     def __init__(self, settings: AgentSettings) -> None:
         self.finished: list[Piece] = []
-        self.steps = 0
+        self.steps = self.failed = 0
         self.sums: dict[str, float] = defaultdict(float)
         self._settings = settings
         self._parts: dict[int, list[dict[str, np.ndarray]]] = defaultdict(list)

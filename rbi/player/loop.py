@@ -3,17 +3,20 @@
 import time
 
 import numpy as np
+import torch
 
 from rbi.agents.interface import Seat, Standing, build_agent
 from rbi.agents.settings import AgentSettings
 from rbi.agents.state import choose_device, import_state
 from rbi.envs.make import make_envs
+from rbi.errors import BrokenEnvironmentError
 from rbi.machine.shutdown import Shutdown
 from rbi.player.link import Link
 from rbi.player.rollout import Rollout
 from rbi.store.run import Run
 
 PLAYER_STREAM = 1  # Sets players' random streams apart from the learner's and the evaluator's.
+TORCH_STREAM = 3
 
 
 class Player:
@@ -26,6 +29,10 @@ class Player:
         self.link = Link(run, settings, index, players, shutdown)
         self._steps_since_reload = settings.player.reload_steps
         rng = np.random.default_rng([settings.seed, PLAYER_STREAM, self.link.player])
+        # For agents that draw from torch's own stream, which so far is the same in every player.
+        torch.manual_seed(
+            int(np.random.default_rng([settings.seed, TORCH_STREAM, self.link.player]).integers(2**63))
+        )
         seat = Seat(index, players, settings.player.envs, rng)
         self._rollout = Rollout(self._agent, self._envs, seat, self.link.take_episode_number)
 
@@ -39,7 +46,9 @@ class Player:
             self._publish()
             reason = str(self._shutdown.reason)
         except Exception as error:
-            reason = f"failed: {type(error).__name__}: {error}"
+            reason = f"failed: {type(error).__name__}: {error}".partition("\n")[0]
+            if isinstance(error, BrokenEnvironmentError):  # The steps before it are good.
+                self._publish()
             raise
         finally:
             self.link.close(reason)
@@ -62,7 +71,7 @@ class Player:
         while not self._shutdown.requested:
             self._rollout.step()
             self._steps_since_reload += 1
-            if self._rollout.recorder.steps >= settings.shard_steps or time.monotonic() >= deadline:
+            if self._rollout.recorder.holds(settings.shard_steps) or time.monotonic() >= deadline:
                 return
             if self._steps_since_reload % settings.reload_steps == 0:
                 self.link.look()
@@ -77,7 +86,9 @@ class Player:
             rollout.weights_version, updates, self._steps_since_reload = snapshot.version, snapshot.updates, 0
         latest = link.progress.latest_evaluation
         scores = tuple(latest.scores) if latest else ()
-        rollout.standing = Standing(updates, link.env_steps + rollout.recorder.steps, scores, link.place)
+        rollout.standing = Standing(
+            updates, link.env_steps + rollout.recorder.steps, scores, link.place, link.progress.episodes
+        )
 
     def _publish(self) -> None:
         if self._rollout.recorder:

@@ -12,6 +12,7 @@ from rbi.store import filmstrip
 from rbi.store.shard import Ending, Piece, Shard, ShardMeta
 
 _LARGEST_HALF = float(np.finfo(np.float16).max)
+_MOST_RAW_BYTES = 256 << 20
 
 
 class Rows(NamedTuple):
@@ -24,6 +25,10 @@ class Rows(NamedTuple):
     observation: np.ndarray
     memory: np.ndarray  # Before reading the observation.
     fields: Mapping[str, np.ndarray]
+
+    def only(self, which: np.ndarray) -> "Rows":
+        fields = {name: values[which] for name, values in self.fields.items()}
+        return Rows._make([*(np.asarray(column)[which] for column in self[:-1]), fields])
 
 
 @dataclass
@@ -39,6 +44,7 @@ class Recorder:
         self.steps = 0
         """Steps recorded since the last shard."""
         self._layout = layout
+        self._most_steps = _MOST_RAW_BYTES / sum(part.bytes for part in layout.spaces.parts)
         self._rows: list[Rows] = []
         self._episodes: dict[int, _Episode] = {}
         self._shards = 0
@@ -46,8 +52,16 @@ class Recorder:
     def __bool__(self) -> bool:
         return bool(self._rows)
 
+    def holds(self, steps: int) -> bool:
+        """Also with fewer steps, if their observations are so large that more would crowd the memory."""
+        return self.steps >= min(steps, self._most_steps)
+
     def begin(self, episode: int, env: int, seed: int | None) -> None:
         self._episodes[episode] = _Episode(env, seed)
+
+    def forget(self, episode: int) -> None:
+        """For one that has no rows."""
+        del self._episodes[episode]
 
     def add_steps(self, rows: Rows) -> None:
         self._add(rows)
@@ -95,10 +109,10 @@ class Recorder:
             )
             if layout.png:
                 strips += self._strips(observations, order[start:stop], int(steps[first]))
-        if not layout.png:
-            fields["observation"] = observations[order]
+        if layout.packing.array:
+            fields["observation"] = layout.packing.array_of(observations)[order]
         self._shards += 1
-        shape = layout.observation.shape if layout.png else None
+        shape = layout.packing.frame_shape
         meta = ShardMeta(
             player=0, number=0, trajectory=0, frame_shape=shape, fields=list(fields), pieces=pieces
         )
@@ -129,9 +143,12 @@ class Recorder:
             **vars(episode),
         )
 
-    def _strips(self, frames: np.ndarray, order: np.ndarray, first_step: int) -> list[bytes]:
+    def _strips(self, observations: np.ndarray, order: np.ndarray, first_step: int) -> list[bytes]:
         """Cut where windows begin to read, so that they inflate few frames that they do not use."""
         length = self._layout.strip_frames
         first_cut = -(first_step + self._layout.reach) % length or length
         cuts = [0, *range(first_cut, len(order), length), len(order)]
-        return [filmstrip.encode(frames[order[start:stop]]) for start, stop in pairwise(cuts)]
+        frames_of = self._layout.packing.frames_of
+        return [
+            filmstrip.encode(frames_of(observations[order[start:stop]])) for start, stop in pairwise(cuts)
+        ]

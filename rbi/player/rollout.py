@@ -1,12 +1,14 @@
 """Steps a group of environments with an actor, and records every row."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 import torch
 
 from rbi.agents.interface import Agent, Decision, Percept, Seat, Standing
-from rbi.envs.interface import Envs, Outcome
+from rbi.envs.interface import Envs, Outcome, ResetFailedError
+from rbi.player.decisions import DecisionCheck
 from rbi.player.recorder import Recorder, Rows
 from rbi.replay.layout import Layout
 from rbi.store.shard import Ending
@@ -15,15 +17,19 @@ _SEED_LIMIT = 2**31 - 1  # ALE takes a C int.
 
 
 class Rollout:
-    def __init__(self, agent: Agent, envs: Envs, seat: Seat, next_episode: Callable[[], int | None]) -> None:
-        """`next_episode` numbers each new episode, or returns None to leave that environment idle."""
+    def __init__(
+        self, agent: Agent, envs: Envs, seat: Seat, next_number: Callable[[], int], episodes: float = math.inf
+    ) -> None:
+        """Once `episodes` have begun, environments fall idle. One that fails does not count."""
         self.recorder = Recorder(Layout(agent))
         self.standing = Standing()
-        self.weights_version = 0
-        self._envs, self._next_episode = envs, next_episode
+        self.weights_version = self.failures = 0
+        self._envs, self._next_number, self._episodes_left = envs, next_number, episodes
+        self._spaces, self._seed_each_episode = agent.spaces, agent.settings.env.seed_each_episode
+        self._check = DecisionCheck(agent)
+        agent.networks.eval()
         self._actor = agent.actor(seat)
         self._seeds = seat.rng.spawn(1)[0]
-        self._seed_each_episode = agent.settings.env.seed_each_episode
         self._device = next(agent.networks.parameters()).device
 
         spaces, count = agent.spaces, seat.envs
@@ -32,7 +38,8 @@ class Rollout:
             (spaces.frame_stack, count, *spaces.observation_shape), spaces.observation_dtype
         )
         self._memory = torch.zeros(count, agent.memory_size, device=self._device)
-        self._episode, self._step, self._action = np.zeros((3, count), np.int64)
+        self._episode, self._step = np.zeros((2, count), np.int64)
+        self._action = spaces.no_actions(count)
         self._reward = np.zeros(count, np.float32)
         self._score = np.zeros(count)
         self._begin(self._playing, seeded=True)
@@ -48,7 +55,12 @@ class Rollout:
         decision = self._decide(which)
         outcome = self._envs.step(which, decision.action)
         self._score[at] += outcome.reward
-        self.recorder.add_steps(self._rows(which, decision, outcome))
+        rows, failed = self._rows(which, decision, outcome), outcome.failed
+        if any_failed := failed.any():
+            self._give_up(self._rows(which, decision, None).only(failed))
+            rows = rows.only(~failed)
+        if len(rows.episode):
+            self.recorder.add_steps(rows)
 
         self._stack[:-1, at] = self._stack[1:, at]
         self._stack[-1, at] = outcome.observation
@@ -60,6 +72,8 @@ class Rollout:
                 which[ended], ["terminated" if flag else "truncated" for flag in outcome.terminated[ended]]
             )
             self._begin(which[ended], seeded=self._seed_each_episode)
+        if any_failed:
+            self._begin(which[failed], seeded=True)
 
     def abandon(self) -> None:
         """End the episodes in progress, so that their last steps have an observation to bootstrap from."""
@@ -67,26 +81,37 @@ class Rollout:
             self._end(which, ["abandoned"] * len(which))
         self._playing = which[:0]
 
+    def _give_up(self, rows: Rows) -> None:
+        """The last observation before a failure becomes the episode's final one."""
+        self._episodes_left += len(rows.episode)
+        self.failures += len(rows.episode)
+        for episode in rows.episode[rows.step == 0].tolist():
+            self.recorder.forget(episode)
+        if count := np.count_nonzero(rows.step):
+            self.recorder.add_final_observations(rows.only(rows.step > 0), ["abandoned"] * count)
+
     def _index(self, which: np.ndarray) -> np.ndarray | slice:
         return slice(None) if len(which) == len(self._step) else which  # A slice copies nothing.
 
     @torch.no_grad()
-    def _decide(self, which: np.ndarray) -> Decision:
-        at = self._index(which)
+    def _decide(self, which: np.ndarray, finished: bool = False) -> Decision:
+        """The actor gets copies, which it may change."""
         observations, action, reward = (
             torch.from_numpy(array).to(self._device)
-            for array in (self._stack[:, at], self._action[at], self._reward[at])
+            for array in (self._stack.take(which, 1), self._action[which], self._reward[which])
         )
-        percept = Percept(which, observations, action, reward, self._score[at])
-        return self._actor.act(percept, self._memory[at], self.standing)
+        percept = Percept(
+            which, observations, action, reward, self._score[which], self._step[which], finished
+        )
+        decision = self._actor.act(percept, self._memory[self._index(which)].clone(), self.standing)
+        return self._check.copy_of(decision, len(which))
 
     def _rows(self, which: np.ndarray, decision: Decision, outcome: Outcome | None) -> Rows:
         """With no outcome, these are final observations: no action is taken."""
         zeros = np.zeros(len(which), bool)
         fields = {
             **decision.details,
-            **decision.recorded,
-            "action": decision.action if outcome else zeros,
+            "action": decision.action if outcome else np.zeros_like(decision.action),
             "weights_version": np.full(len(which), self.weights_version),
         }
         for name in ("reward", "terminated", "truncated", "life_lost"):
@@ -96,22 +121,28 @@ class Rollout:
         return Rows(episode, step, score, decision.epsilon, self._stack[-1, which], memory, fields)
 
     def _end(self, which: np.ndarray, endings: list[Ending]) -> None:
-        self.recorder.add_final_observations(self._rows(which, self._decide(which), None), endings)
+        decision = self._decide(which, finished="abandoned" not in endings)
+        self.recorder.add_final_observations(self._rows(which, decision, None), endings)
 
     def _begin(self, which: np.ndarray, seeded: bool) -> None:
-        started, seeds = [], []
-        for env in which.tolist():
-            if (episode := self._next_episode()) is None:
-                self._playing = self._playing[self._playing != env]
-                continue
-            started.append(env)
-            seeds.append(int(self._seeds.integers(_SEED_LIMIT)) if seeded else None)
-            self._episode[env] = episode
-            self.recorder.begin(episode, env, seeds[-1])
-        if started:
-            self._stack[:, started] = self._envs.reset(
-                np.array(started), seeds
-            )  # The first frame pads the stack.
-            self._memory[started] = 0
-            self._step[started] = self._reward[started] = self._score[started] = 0
-            self._action[started] = -1
+        count = int(min(len(which), self._episodes_left))
+        self._episodes_left -= count
+        if count < len(which):
+            self._playing = np.setdiff1d(self._playing, which[count:])
+        pending = [which[:count]] if count else []
+        while pending:
+            group = pending.pop()
+            try:
+                self._reset(group, seeded)
+            except ResetFailedError:  # One at a time, since a whole group might never succeed.
+                pending, seeded = pending + list(group[:, None]), True
+
+    def _reset(self, which: np.ndarray, seeded: bool) -> None:
+        seeds = [int(self._seeds.integers(_SEED_LIMIT)) if seeded else None for _ in which]
+        self._stack[:, which] = self._envs.reset(which, seeds)  # The first frame pads the stack.
+        for env, seed in zip(which.tolist(), seeds, strict=True):
+            self._episode[env] = number = self._next_number()
+            self.recorder.begin(number, env, seed)
+        self._memory[which] = 0
+        self._step[which] = self._reward[which] = self._score[which] = 0
+        self._action[which] = self._spaces.no_actions(1)

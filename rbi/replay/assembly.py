@@ -26,7 +26,7 @@ def allocate_buffers(layout: Layout, windows: int) -> Buffers:
     shapes = {
         "observations": ((*frames, *layout.observation.shape), layout.observation.dtype),
         "acted": (steps, "bool"),
-        "previous_action": (steps, "int64"),
+        "previous_action": ((*steps, *layout.spaces.action_shape), layout.spaces.no_actions(0).dtype.name),
         "previous_reward": (steps, "float32"),
         "returns": (steps, "float32"),
         "memory": ((windows, layout.memory_size), "float32"),
@@ -43,7 +43,8 @@ def fill(storage: Storage, rows: np.ndarray, out: Buffers) -> None:
     for name in layout.fields:
         out[f"fields.{name}"][:] = columns[name][now]
     out["acted"][:] = _acted(now)
-    out["previous_action"][:] = np.where(now == before, -1, columns["action"][before])
+    out["previous_action"][:] = columns["action"][before]
+    out["previous_action"][now == before] = layout.spaces.no_actions(1)
     out["previous_reward"][:] = np.where(now == before, 0, columns["reward"][before])
     out["returns"][:] = columns["return"][now]
     if layout.memory_size:
@@ -53,10 +54,15 @@ def fill(storage: Storage, rows: np.ndarray, out: Buffers) -> None:
             )
             out["memory"][window] = stored
     seen = slice(layout.history - layout.frame_stack + 1, None)
-    if layout.png:
-        _decode_frames(storage, rows[seen], out["observations"])
-    else:
-        out["observations"][:] = columns["observation"][places[seen]]
+    packing, observations = layout.packing, out["observations"]
+    if packing.is_frame:
+        _decode_frames(storage, rows[seen], observations)
+    elif packing.frame_shape:
+        frames = np.empty((*observations.shape[:2], *packing.frame_shape), np.uint8)
+        _decode_frames(storage, rows[seen], frames)
+        packing.put_frames(frames, observations)
+    if packing.array:
+        packing.array_of(observations)[:] = columns["observation"][places[seen]]
 
 
 def to_batch(buffers: Mapping[str, np.ndarray], weights: np.ndarray, device: torch.device) -> Batch:
@@ -91,7 +97,7 @@ def _decode_frames(storage: Storage, rows: np.ndarray, out: np.ndarray) -> None:
     sizes = storage.get("strip_bytes", first_rows)
     runs = np.stack([strips[begins], sizes, frames[begins], lengths, windows, times, first_rows], axis=1)
 
-    shape, arena, decoded_at, decoded = storage.layout.observation.shape, storage.arena.bytes, -1, out
+    shape, arena, decoded_at, decoded = out.shape[2:], storage.arena.bytes, -1, out
     for at, size, frame, length, window, time, row in runs[np.argsort(runs[:, 0])].tolist():
         try:
             if at != decoded_at:

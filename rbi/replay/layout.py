@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rbi.agents.interface import Agent
+from rbi.config.packing import Packing
 from rbi.store.shard import STEP_FIELDS, Shard
 
 FOREIGN_WEIGHTS = -1
@@ -32,13 +33,16 @@ class Layout:
         self.memory_size = agent.memory_size
         self.observation = Column(spaces.observation_shape, spaces.observation_dtype)
         self.png = spaces.png
-        self.actions = spaces.action_size
+        self.spaces, self.packing = spaces, Packing(spaces)
+        whole = "int16" if spaces.action_size <= 2**15 else "int32"
         self.fields = {
-            "action": Column((), "int16" if spaces.action_size <= 2**15 else "int32"),
+            "action": Column(spaces.action_shape, whole if spaces.discrete else "float32"),
             **{name: Column((), dtype) for name, dtype in STEP_FIELDS.items()},
             **{name: Column(shape, "float32") for name, shape in agent.recorded.items()},
         }
-        self.stored = self.fields if spaces.png else {**self.fields, "observation": self.observation}
+        self.stored = self.fields | (
+            {"observation": Column(*self.packing.array)} if self.packing.array else {}
+        )
         self.strip_frames = settings.store.strip_frames
         # A shard overshoots by less than one step of each environment, and every step may end an episode.
         self.most_shard_rows = 2 * (settings.player.shard_steps + settings.player.envs)
@@ -52,9 +56,9 @@ class Layout:
                 )
             if array.dtype.kind == "f" and not np.isfinite(array).all():
                 raise UnfitShardError(f"its field '{name}' is not finite")
-        if not 0 <= shard.fields["action"].min() <= shard.fields["action"].max() < self.actions:
+        if not self.spaces.allows(shard.fields["action"]):
             raise UnfitShardError("it has an action that the environment lacks")
-        if shard.meta.frame_shape != (self.observation.shape if self.png else None):
+        if shard.meta.frame_shape != self.packing.frame_shape:
             raise UnfitShardError(f"its frames have the shape {shard.meta.frame_shape}")
         if (shard.memory.shape[1], shard.memory.dtype) != (self.memory_size, np.float16):
             raise UnfitShardError("its recurrent states have another size")

@@ -13,7 +13,7 @@ import numpy as np
 from rbi.errors import RunError
 from rbi.replay.arena import Arena, shared_array
 from rbi.replay.layout import Column, Layout, UnfitShardError
-from rbi.store.shard import Shard
+from rbi.store.shard import STEP_FIELDS, Shard
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +29,11 @@ _FRAME_COLUMNS = {
     "strip_frame": Column((), "int16"),
 }
 _MEMORY_COLUMNS = {"memory_at": Column((), "int64")}
+RESERVED_NAMES = {
+    *(*_BOOKKEEPING, *_FRAME_COLUMNS, *_MEMORY_COLUMNS, *STEP_FIELDS),
+    *("action", "action_name", "observation", "memory", "memory_rows", "score", "episode", "valid"),
+}
+"""Those that an agent's fields cannot have, since the replay, a shard or a listing uses them."""
 _TREE_BYTES_PER_ROW = 9
 _PNG_OVERHEAD = 1.1
 
@@ -53,7 +58,7 @@ class Storage:
             name: shared_array((self.size, *shape), dtype) for name, (shape, dtype) in columns.items()
         }
 
-        frame_bytes = int(_bytes_of(layout.observation) * _PNG_OVERHEAD + 1024) * layout.png
+        frame_bytes = int(math.prod(layout.packing.frame_shape or ()) * _PNG_OVERHEAD + 1024) * layout.png
         largest_item = max(frame_bytes * layout.strip_frames, 2 * layout.memory_size)
         # Twice the worst case, since up to half of a block stays empty.
         most = 2 * self.size * (frame_bytes + 2 * layout.memory_size) + 3 * Arena.block_size_for(largest_item)

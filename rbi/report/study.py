@@ -12,7 +12,7 @@ import numpy as np
 
 from rbi.config.resume import shapes_learning
 from rbi.config.sources import flatten
-from rbi.errors import UsageError, suggestion
+from rbi.errors import UsageError, unknown
 from rbi.store.metrics import read_metrics
 from rbi.store.run import Run
 
@@ -35,7 +35,7 @@ Study = dict[str, dict[str, list[Trial]]]
 
 def read_study(paths: Sequence[Path], axis: str) -> Study:
     if axis not in AXES:
-        raise UsageError(f"Unknown --x '{axis}'.{suggestion(axis, AXES)} There are: {', '.join(AXES)}.")
+        raise unknown("--x", axis, AXES)
     runs = list({path.resolve(): Run.open(path) for path in paths}.values())
     study: Study = defaultdict(lambda: defaultdict(list))
     for run, method in zip(runs, _methods(runs), strict=True):

@@ -63,10 +63,9 @@ def play_demos(
     shutdown, endings, steps = Shutdown.on_signals(), [], 0
     home.demos.mkdir(exist_ok=True)
     writer, counter = ShardWriter(home, home.demos), Counter(home.counters, "episode")
-    numbers = (counter.take() for _ in range(episodes))
     with contextlib.closing(make_envs(agent.settings.env, 1, training=False)) as envs:
         seat = Seat(0, 1, 1, np.random.default_rng(seed), evaluation=True, explain=True)
-        rollout = Rollout(agent, envs, seat, lambda: next(numbers, None))
+        rollout = Rollout(agent, envs, seat, counter.take, episodes)
         rollout.weights_version, rollout.standing = (
             snapshot.version,
             Standing(snapshot.updates, snapshot.env_steps),
@@ -76,7 +75,7 @@ def play_demos(
             on_progress(steps := steps + 1)
             if shutdown.requested:
                 rollout.abandon()
-            if rollout.recorder and (rollout.idle or rollout.recorder.steps >= _SHARD_STEPS):
+            if rollout.recorder and (rollout.idle or rollout.recorder.holds(_SHARD_STEPS)):
                 writer.publish(shard := rollout.recorder.take_shard())
                 endings += [piece for piece in shard.meta.pieces if piece.ending]
     return endings

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rbi.config.own_code import extend_import_path
 from rbi.config.settings import EnvSettings
 from rbi.envs.camera import Camera, make_camera
 from rbi.envs.make import make_envs
@@ -34,6 +35,7 @@ class Simulation:
                 f"Episode {episode.id} has no seed of its own (env.seed_each_episode is false), "
                 "so it cannot be checked or re-simulated."
             )
+        extend_import_path(run.manifest.config)
         self._settings = EnvSettings.model_validate(run.manifest.config["env"])
         check_environment(run, self._settings)
         self._episode, self._seed = episode, episode.seed
@@ -58,13 +60,14 @@ class Simulation:
 
     def _compare(self) -> Iterator[Difference | None]:
         """Yield one verdict for the first observation, and one for the results of each action."""
-        episode, stored = self._episode, iter(self._episode.observations)
+        episode = self._episode
+        stored = map(episode.observations.packed, range(len(episode.observations)))
         with contextlib.closing(make_envs(self._settings, 1, training=episode.kind == "training")) as envs:
             first = envs.reset(_ONLY, [self._seed])[0]
             yield _observations_differ(0, "the first observation", next(stored), first)
             for step, action in enumerate(episode.actions):
                 outcome = envs.step(_ONLY, action[None])
-                difference = None
+                difference = Difference(step, "the environment failed") if outcome.failed[0] else None
                 for name in ("reward", "terminated", "truncated", "life_lost"):
                     was = episode.fields[name][step]
                     if (now := getattr(outcome, name).astype(was.dtype)[0]) != was:

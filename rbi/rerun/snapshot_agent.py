@@ -3,6 +3,7 @@
 from rbi.agents.interface import Agent, build_agent
 from rbi.agents.state import import_state
 from rbi.launch.prepare import stored_settings
+from rbi.store.evaluations import choices_for
 from rbi.store.run import Run
 from rbi.store.snapshots import Snapshot
 
@@ -10,4 +11,6 @@ from rbi.store.snapshots import Snapshot
 def agent_with(run: Run, snapshot: Snapshot) -> Agent:
     agent = build_agent(stored_settings(run), run.spaces)
     import_state(agent.networks, snapshot.weights)
+    agent.networks.eval()
+    agent.choices = choices_for(run, snapshot.version)
     return agent

@@ -1,5 +1,6 @@
 """evaluation/results/<version>.json: how one snapshot scored during training."""
 
+import os
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -22,6 +23,10 @@ class Evaluation(BaseModel):
     diagnostics: dict[str, float]
     variant_means: dict[str, float] = {}
     """Mean scores of the agent's other ways to act, such as RBI's learned behaviour."""
+    choices: dict[str, float] = {}
+    """What the agent settled on in its practice games, such as Agent57's arm."""
+    failed_games: int = 0
+    """Those in which the environment failed. Others were played in their place."""
     cpu_seconds: float
     folder: int | None
     """The folder under evaluation/ that holds its episodes, if they were stored."""
@@ -37,6 +42,17 @@ def write_evaluation(run: Run, requested_version: int, evaluation: Evaluation) -
     files.announce(path.parent)
 
 
+def write_failure(run: Run, requested_version: int, cause: str) -> None:
+    path = _result_path(run, requested_version).with_suffix(".failed")
+    files.publish(path, cause.encode(errors="replace"))
+    files.announce(path.parent)
+
+
+def has_failed(run: Run, version: int) -> bool:
+    """Call `read_evaluation` first, which refreshes the folder."""
+    return os.path.exists(_result_path(run, version).with_suffix(".failed"))
+
+
 def read_evaluation(run: Run, version: int) -> Evaluation | None:
     return files.read_status(_result_path(run, version), Evaluation)
 
@@ -44,3 +60,11 @@ def read_evaluation(run: Run, version: int) -> Evaluation | None:
 def read_evaluations(run: Run) -> list[Evaluation]:
     versions = files.numbers_in(run.evaluation / "results", ".json")
     return [evaluation for version in versions if (evaluation := read_evaluation(run, version))]
+
+
+def choices_for(run: Run, version: int) -> dict[str, float]:
+    """Those of this snapshot's evaluation, else of the last one before it."""
+    for asked in reversed(files.numbers_in(run.evaluation / "results", ".json")):
+        if asked <= version and (evaluation := read_evaluation(run, asked)):
+            return evaluation.choices
+    return {}

@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from rbi.machine.identity import ProcessIdentity
 from rbi.store import files
+from rbi.store.progress import read_progress
 from rbi.store.pulse import Pulse, beat_interval
 from rbi.store.run import Run
 from rbi.store.trajectories import ShardWriter
@@ -25,6 +26,15 @@ class Heartbeat(BaseModel):
 
 def read_heartbeat(run: Run, player: int, *, refreshed: bool = False) -> Heartbeat | None:
     return files.read_status(run.players / f"{player}.json", Heartbeat, refreshed=refreshed)
+
+
+def players_in_play(run: Run) -> list[int]:
+    """Those that have not ended, and are not known to be lost."""
+    lost = read_progress(run).lost_players
+    beats = (
+        read_heartbeat(run, player) for player in files.numbers_in(run.players, ".json") if player not in lost
+    )
+    return [beat.player for beat in beats if beat and beat.state != "ended" and not beat.process.known_dead()]
 
 
 class HeartbeatWriter:

@@ -64,6 +64,10 @@ class ShardMeta(BaseModel):
     def steps(self) -> int:
         return sum(piece.steps for piece in self.pieces)
 
+    def acted(self) -> np.ndarray:
+        """For each row, whether it is a step, and not a final observation."""
+        return np.concatenate([np.arange(piece.rows) < piece.steps for piece in self.pieces])
+
     def spans(self) -> Iterator[tuple[Piece, slice]]:
         """Yield each piece with its rows."""
         start = 0

@@ -70,7 +70,8 @@ class Answers:
             "first_step": episode.first_step,
             "rows": len(episode.observations),
             "chunk_rows": CHUNK_ROWS,
-            "frame_shape": spaces.observation_shape if spaces.png else None,
+            "frame_shape": self._catalogue.reader.packing.frame_shape,
+            "continuous": not spaces.discrete,
             "fps": real_time_fps(self._run.manifest.config["env"]["id"]),
             "action_names": [spaces.action_name(action) for action in range(min(spaces.action_size, 1024))],
             "steps": {
@@ -87,7 +88,7 @@ class Answers:
                 self._refresh()
             rows = self._rows(name, step)
         if self._run.spaces.png:
-            return filmstrip.encode(rows)
+            return filmstrip.encode(self._catalogue.reader.packing.frames_of(rows))
         return {"values": plain_numbers(rows.reshape(len(rows), -1)[:, :_MOST_VECTOR_VALUES])}
 
     def _rows(self, name: str, step: int) -> np.ndarray:
@@ -97,7 +98,7 @@ class Answers:
             raise UsageError(
                 f"Of episode {episode.id}, only steps {episode.first_step} to {episode.length} are stored."
             )
-        return episode.observations[row : row + CHUNK_ROWS]
+        return episode.observations.packed(slice(row, row + CHUNK_ROWS))
 
     def _refresh(self) -> None:
         if time.monotonic() - self._refreshed_at >= _REFRESH_SECONDS:

@@ -15,6 +15,7 @@ SEQUENCES = ["burn_in=20", "length=4", "period=2"]
     [
         ["r2d2", *SEQUENCES],
         ["r2d2", *SEQUENCES, "relative_priority=true"],
+        ["agent57", *SEQUENCES, "arms.beta=1"],
         ["apex"],
         ["apex", "relative_priority=true"],
         ["rbi", "relative_priority=true"],
@@ -33,7 +34,14 @@ def test_new_windows_arrive_with_the_priorities_that_the_learner_would_give(tmp_
 
 
 @pytest.mark.parametrize(
-    "agent", [["r2d2", "burn_in=5"], ["rbi_rnn", "burn_in=5"], ["ppo", "length=8", "batch_size=16"]], ids=str
+    "agent",
+    [
+        ["r2d2", "burn_in=5"],
+        ["rbi_rnn", "burn_in=5"],
+        ["agent57", "burn_in=5"],
+        ["ppo", "length=8", "batch_size=16"],
+    ],
+    ids=str,
 )
 def test_padding_affects_no_loss_priority_or_weight(tmp_path, agent):
     rig = tiny_rig(tmp_path, *agent)

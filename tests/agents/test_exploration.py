@@ -12,7 +12,7 @@ TRAINED = Standing(updates=10**6)
 def choose(envs, standing=TRAINED, score=0, index=0, players=1, evaluation=False, **settings):
     """The policy always wants action 0 of 4."""
     seat = Seat(index, players, envs, np.random.default_rng(0), evaluation)
-    percept = Percept(np.arange(envs), None, None, None, np.full(envs, score))
+    percept = Percept(np.arange(envs), None, None, None, np.full(envs, score), None)
     return Explorer(ExplorationSettings(**settings), seat).choose(np.eye(4)[[0] * envs], percept, standing)
 
 
@@ -61,7 +61,7 @@ def test_evaluation_has_no_ladder_gate_or_warm_up():
 def held_choices(steps, previous_action):
     settings = ExplorationSettings(kind="schedule", start=0.4, end=0.4, hold=10)
     explorer = Explorer(settings, Seat(0, 1, 1000, np.random.default_rng(0)))
-    percept = Percept(np.arange(1000), None, torch.full((1000,), previous_action), None, np.zeros(1000))
+    percept = Percept(np.arange(1000), None, torch.full((1000,), previous_action), None, np.zeros(1000), None)
     choices = [explorer.choose(np.eye(4)[[0] * 1000], percept, TRAINED) for _ in range(steps)]
     return np.array([c.action for c in choices]), np.array([c.probability for c in choices])
 

@@ -2,9 +2,10 @@ import pytest
 import torch
 from torch.nn import functional
 
-from rbi.agents.inputs import Inputs
-from rbi.agents.networks import DuelingHead, Trunk
+from rbi.agents.inputs import make_inputs
+from rbi.agents.networks import DuelingHead
 from rbi.agents.settings import NetworkSettings
+from rbi.agents.trunks import make_trunk
 from rbi.config.spaces import Spaces
 
 
@@ -24,8 +25,8 @@ def spaces(shape, low=(0,), high=(255,), stack=4):
 @pytest.mark.parametrize("shape", [(84, 84, 1), (38, 45, 3)])
 def test_the_tiled_convolution_is_the_8_by_8_convolution_with_stride_4(shape):
     frames = torch.randint(256, (4, 2, *shape), dtype=torch.uint8)
-    first = Trunk(spaces(shape), NetworkSettings()).convolutions[0]
-    tiled = first(Inputs(spaces(shape), centre_images=False)(frames)[0].movedim(-1, 1))
+    first = make_trunk(spaces(shape), NetworkSettings()).convolutions[0]
+    tiled = first(make_inputs(spaces(shape), NetworkSettings(normalise=False))(frames)[0].movedim(-1, 1))
 
     # [out, frame, y, x, colour, tile y, tile x] -> [out, frame, colour, tile y, y, tile x, x]
     kernel = (
@@ -36,13 +37,15 @@ def test_the_tiled_convolution_is_the_8_by_8_convolution_with_stride_4(shape):
 
 
 def test_vectors_are_stacked_oldest_first_and_bounded_elements_scaled():
-    inputs = Inputs(spaces((2,), low=(0, None), high=(10, None), stack=2), centre_images=True)
+    inputs = make_inputs(
+        spaces((2,), low=(0, None), high=(10, None), stack=2), NetworkSettings(normalise=True)
+    )
     observations = torch.tensor([[0.0, 7], [5, 8], [10, 9]]).unsqueeze(1)
     assert inputs(observations)[:, 0].tolist() == [[-1, 7, 0, 8], [0, 8, 1, 9]]
 
 
 def test_centring_removes_a_static_background():
-    inputs = Inputs(spaces((40, 40, 1)), centre_images=True)
+    inputs = make_inputs(spaces((40, 40, 1)), NetworkSettings(normalise=True))
     frames = torch.randint(256, (40, 40, 1), dtype=torch.uint8).expand(5, 2, 40, 40, 1)
     inputs.calibrate(frames)
     assert not inputs(frames).any()
@@ -56,5 +59,5 @@ def test_the_dueling_head_adds_centred_advantages_to_the_value():
 
 def test_pixels_that_spell_a_signalling_nan_are_stacked_unchanged():
     frames = torch.tensor([1, 0, 0, 0, 0, 0, 0xF0, 0x7F], dtype=torch.uint8).view(2, 4).tile(4, 1, 20, 10)
-    stacked = Inputs(spaces((40, 40, 1)), centre_images=False)(frames[..., None])
+    stacked = make_inputs(spaces((40, 40, 1)), NetworkSettings(normalise=False))(frames[..., None])
     assert (stacked * 255).round()[0, 0, 0, 0].tolist() == [1, 0, 0, 0, 0, 0, 0xF0, 0x7F] * 8

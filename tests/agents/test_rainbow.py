@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from rbi.agents.interface import Percept, Seat, Standing, build_agent
 from rbi.agents.networks import DuelingHead
+from rbi.agents.noisy import NoisyLinear, redraw_noise
 from rbi.agents.rainbow.categorical import Support
-from rbi.agents.rainbow.noisy import NoisyLinear, redraw_noise
 from rbi.agents.settings import NetworkSettings
 from rbi.launch.prepare import load_settings
 from tests.support.agents import (
@@ -121,7 +121,9 @@ def test_dueling_works_per_atom():
 def decisions(rig, standings, stream=0, evaluation=False):
     agent = build_agent(rig.settings, rig.run.spaces)
     actor = agent.actor(Seat(0, 1, 1, np.random.default_rng(stream), evaluation))
-    percept = Percept(np.arange(1), torch.zeros(1, 1, 5), torch.zeros(1).long(), torch.zeros(1), np.zeros(1))
+    percept = Percept(
+        np.arange(1), torch.zeros(1, 1, 5), torch.zeros(1).long(), torch.zeros(1), np.zeros(1), None
+    )
     with torch.no_grad():
         return [actor.act(percept, torch.zeros(1, 0), Standing(updates)) for updates in standings]
 

@@ -80,7 +80,9 @@ def test_the_correction_skips_the_steps_own_ratio_and_those_past_its_return():
 
 def act(agent, **seat):
     actor = agent.actor(Seat(0, 1, 4, np.random.default_rng(0), **seat))
-    percept = Percept(np.arange(4), torch.zeros(1, 4, 5), torch.zeros(4).long(), torch.zeros(4), np.zeros(4))
+    percept = Percept(
+        np.arange(4), torch.zeros(1, 4, 5), torch.zeros(4).long(), torch.zeros(4), np.zeros(4), None
+    )
     with torch.no_grad():
         return actor.act(percept, torch.zeros(4, agent.memory_size), Standing(updates=10**6))
 

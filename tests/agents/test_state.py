@@ -6,13 +6,21 @@ from rbi.agents import AGENTS
 from rbi.agents.interface import Batch, build_agent
 from rbi.agents.state import export_state, import_state
 from tests.support.agents import tiny_rig
+from tests.support.own import OWN
 
-IMAGES = ["env.kwargs.shape=[40, 40, 1]", "network.channels=[3, 3, 3]", "network.normalise=true"]
+CONTINUOUS = [f"env.id={OWN}:Sampled", "env.kwargs={observations: colour, actions: box}"]
+
+
+def image_rig(folder, agent):
+    task = CONTINUOUS if agent == "ddpg" else ["env.kwargs.shape=[40, 40, 1]"]
+    return tiny_rig(
+        folder, agent, *task, "network.channels=[3, 3, 3]", "network.normalise=true", "batch_size=4"
+    )
 
 
 @pytest.mark.parametrize("agent", AGENTS)
 def test_a_restored_trainer_goes_on_exactly_as_the_saved_one(tmp_path, agent):
-    rig = tiny_rig(tmp_path, agent, *IMAGES, "batch_size=4")
+    rig = image_rig(tmp_path, agent)
     trainer, batch = rig.agent.trainer(), rig.batch()
     for updates in range(3):
         trainer.update(batch, updates, False)
@@ -29,7 +37,7 @@ def test_a_restored_trainer_goes_on_exactly_as_the_saved_one(tmp_path, agent):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 @pytest.mark.parametrize("agent", AGENTS)
 def test_a_cuda_trainers_state_goes_on_on_the_cpu(tmp_path, agent):
-    rig = tiny_rig(tmp_path, agent, *IMAGES, "batch_size=4")
+    rig = image_rig(tmp_path, agent)
     batch = rig.batch()
     tensors = {name: value.cuda() for name, value in vars(batch).items() if name != "fields"}
     on_device = Batch(fields={name: value.cuda() for name, value in batch.fields.items()}, **tensors)

@@ -78,6 +78,14 @@ def stop(run):
     wait_for(lambda: not queue())
 
 
+def test_jobs_find_an_agent_that_lies_beside_its_config(tmp_path):
+    rbi("submit", ROOT / "examples/own_agent.yaml", "--run", tmp_path, *BARE, "stop.updates=5", cwd="/")
+    wait_for(lambda: not queue())
+    run = Run.open(tmp_path)
+    assert (read_progress(run).updates, run.stop_reason()) == (5, "reached stop.updates")
+    assert "runs the code of 'own_agent:SoftQ'" in logs(run, "player")
+
+
 def test_a_run_finishes_through_a_requeue_and_a_scancel_and_loses_nothing(tmp_path):
     path = tmp_path / 'a "run" of $USER\'s `id` 100%j #1'
     quick = ["replay.min_steps=300", "stop.score=null", "stop.env_steps=1e9", "eval.episodes=2"]

@@ -7,7 +7,7 @@ import pytest
 from rbi.config.settings import EnvSettings
 from rbi.envs.make import make_envs, probe_spaces, stickiness
 from rbi.envs.recall import Recall
-from rbi.errors import RunError, UsageError
+from rbi.errors import UsageError
 from tests.support.envs import CONSTANT
 
 ONE = np.array([0])
@@ -22,12 +22,6 @@ def test_the_lower_cap_applies_to_training_only():
     settings = EnvSettings(id=CONSTANT, training_max_frames=3)
     assert steps_until_truncated(make_envs(settings, 1, training=True)) == 3
     assert steps_until_truncated(make_envs(settings, 1, training=False)) == 8
-
-
-def test_a_nan_from_the_environment_is_named():
-    envs = make_envs(EnvSettings(id=CONSTANT, kwargs={"reward": "nan"}), 1, training=True)
-    with pytest.raises(RunError, match="NaN or infinite reward"):
-        steps_until_truncated(envs)
 
 
 def test_a_discrete_observation_becomes_one_hot():

@@ -8,11 +8,13 @@ import torch
 
 from rbi import open_run
 from rbi.agents import AGENTS
+from rbi.export.minari_dataset import write_minari
 from rbi.export.policy import write_policy
 from rbi.rerun.demo import play_demos
 from rbi.rerun.snapshot_agent import agent_with
 from rbi.store.snapshots import read_snapshot
 from tests.support.envs import CODED, PLAYED, observation_of
+from tests.support.own import OWN
 from tests.support.processes import ROOT, rbi
 from tests.support.stored import SMALL, stored_run
 
@@ -55,12 +57,13 @@ def test_a_killed_players_episodes_are_exported_as_truncated_if_asked(tmp_path, 
     assert [e.truncations.tolist() for e in minari.load_dataset("cut-v1")] == [[False] * 8 + [True]] * 3
 
 
-@pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.parametrize("agent", [name for name, kind in AGENTS.items() if kind.action_kind == "discrete"])
 def test_an_exported_policy_is_the_one_that_plays(tmp_path, agent):
     images = [f"env.id={CODED}", "env.kwargs.shape=[40, 44, 1]", "env.kwargs.shortest=12"] * (
         agent in ("r2d2", "ppo")
     )
-    run = stored_run(tmp_path / "run", f"{agent}-cartpole", *SMALL, *images, shards=1)
+    nothing_is_novel = ["novelty.most_similarity=1e-9"] * (agent == "agent57")
+    run = stored_run(tmp_path / "run", f"{agent}-cartpole", *SMALL, *images, *nothing_is_novel, shards=1)
     snapshot = read_snapshot(run, 1)
     play_demos(run, played := agent_with(run, snapshot), snapshot, 1, 0, print)
     episode, stack = open_run(run.path).episode("best", kind="demo"), run.spaces.frame_stack
@@ -76,6 +79,36 @@ def test_an_exported_policy_is_the_one_that_plays(tmp_path, agent):
             found, memory = policy(seen, torch.full((batch,), action), torch.full((batch,), reward), memory)
             np.testing.assert_allclose(found[-1], episode.fields["policy"][t], atol=1e-3)
             action, reward = int(episode.actions[t]), float(episode.rewards[t])
+
+
+@pytest.mark.parametrize("observations", ["mixed", "vectors"])
+def test_parts_and_continuous_actions_are_exported_as_the_environment_has_them(
+    tmp_path, monkeypatch, observations
+):
+    task = [
+        f"env.id={OWN}:Sampled",
+        f"env.kwargs={{observations: {observations}, actions: box}}",
+        "env.frame_stack=1",
+    ]
+    run = stored_run(tmp_path / "run", "ddpg-pendulum", *SMALL, *task, "network.channels=[2, 2, 2]", shards=1)
+    snapshot = read_snapshot(run, 1)
+    play_demos(run, played := agent_with(run, snapshot), snapshot, 1, 0, print)
+    episode = open_run(run.path).episode("best", kind="demo")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    write_minari(run, [episode], tmp_path, "demo-v0", print)
+    write_policy(played, 1, tmp_path / "policy.pt2")
+
+    (theirs,) = minari.load_dataset("demo-v0")
+    seen = {
+        part.name: torch.from_numpy(theirs.observations[part.name][:-1, None]) for part in run.spaces.parts
+    }
+    actions, _ = torch.export.load(tmp_path / "policy.pt2").module()(
+        seen, torch.zeros(6, 2), torch.zeros(6), torch.zeros(6, 0)
+    )
+    np.testing.assert_allclose(actions, theirs.actions, atol=1e-4)
+    np.testing.assert_allclose(
+        theirs.actions.sum(1), theirs.rewards, atol=1e-5
+    )  # It rewards what it was given.
 
 
 def test_the_manuals_program_runs_the_policy_with_no_rbi(tmp_path):

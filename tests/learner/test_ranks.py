@@ -33,6 +33,11 @@ CASES = {
         [*FREE, "player.envs=4", "env.kwargs.shape=[6, 7, 1]", "learner.workers=1"],
     ),
     "two optimisers": ("rbi_rnn", [*FREE, "player.envs=2"]),
+    "agent57": ("agent57", [*FREE, "player.envs=2"]),
+    "a shared base": (
+        "ddpg",
+        [*FREE, "player.envs=2", "env.id=Pendulum-v1", "env.max_frames=9", "adam_eps=1e-3"],
+    ),
     "noise, one stream": ("rainbow", [*FREE, "player.envs=1"]),
     "ppo": ("ppo", ["player.envs=4", "length=6", "epochs=1", "minibatch=1000", "max_lag=99"]),
 }
@@ -44,7 +49,9 @@ def trained(tmp_path_factory):
     """Each case has one player, so there are fewer players than ranks."""
     runs = {}
     for case, (agent, overrides) in (CASES | MINIBATCHES).items():
-        settings = load_settings(f"{agent}-cartpole", [*SMALL, *overrides])
+        settings = load_settings(
+            "ddpg-pendulum" if agent == "ddpg" else f"{agent}-cartpole", [*SMALL, *overrides]
+        )
         runs[case] = create_run(tmp_path_factory.mktemp("ranks") / "run", settings)
         HandPlayer(runs[case], settings).publish(12)
     command = [*TORCHRUN, "tests.support.two_ranks", str(WATCHED), *(run.path for run in runs.values())]

@@ -7,6 +7,7 @@ import pytest
 from rbi import open_run
 from rbi.agents.interface import build_agent
 from rbi.agents.state import export_state
+from rbi.errors import BrokenEnvironmentError
 from rbi.inspect.status import read_status
 from rbi.inspect.verify import verify
 from rbi.launch.prepare import create_run
@@ -170,6 +171,6 @@ def test_a_restarted_player_has_a_new_id_and_its_own_random_stream(tmp_path):
 
 def test_a_player_that_fails_says_why_in_its_heartbeat(tmp_path):
     run, _, player = start(tmp_path, f"env.id={CONSTANT}", "env.kwargs.crash=true")
-    with pytest.raises(ZeroDivisionError):
+    with pytest.raises(BrokenEnvironmentError):
         player.run()
     assert "the environment's own bug" in read_status(run).players[0].reason

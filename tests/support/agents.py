@@ -13,10 +13,11 @@ from tests.support.windows import window_starts
 
 def tiny_rig(folder, agent, *overrides, shards=8):
     """Its weights are large enough that outputs differ from step to step."""
-    no_holds = [] if agent == "ppo" else ["exploration.hold=1"]
-    tiny = ["network.mlp=[16]", "network.head=8", "network.normalise=false", "batch_size=48", *no_holds]
-    small = ["player.envs=3", "player.shard_steps=30", f"env.id={CODED}"]
-    rig = Rig(folder, load_settings(f"{agent}-cartpole", [*tiny, *small, *overrides]))
+    own = {"ddpg": [], "ppo": ["network.head=8"]}.get(agent, ["network.head=8", "exploration.hold=1"])
+    tiny = ["network.mlp=[16]", "network.normalise=false", "batch_size=48", *own]
+    small = ["player.envs=3", "player.shard_steps=30", *([] if agent == "ddpg" else [f"env.id={CODED}"])]
+    preset = "ddpg-pendulum" if agent == "ddpg" else f"{agent}-cartpole"
+    rig = Rig(folder, load_settings(preset, [*tiny, *small, *overrides]))
     scramble(rig.agent.networks, seed=1)
     rig.play(shards, then_abandon=True)
     return rig

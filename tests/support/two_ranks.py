@@ -19,7 +19,9 @@ from tests.support.learning import learn_until
 
 
 def gradients(trainer):
-    return {name: parameter.grad.clone() for name, parameter in trainer.networks.named_parameters()}
+    return {
+        name: each.grad.clone() for name, each in trainer.networks.named_parameters() if each.requires_grad
+    }
 
 
 def watch_next_update(rank):

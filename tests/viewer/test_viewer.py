@@ -18,6 +18,7 @@ from rbi.launch.prepare import stored_settings
 from rbi.machine.shutdown import Shutdown
 from rbi.player.link import Link
 from rbi.store.metrics import MetricsLog
+from tests.support.own import OWN
 from tests.support.processes import folder_content, rbi, wait_for
 from tests.support.rig import HandPlayer
 from tests.support.stored import FRAMES, SMALL, stored_run
@@ -194,3 +195,22 @@ def test_it_serves_nothing_but_the_page_and_the_run_and_only_reads(tmp_path, ser
     assert request("/api/run", Host="another.example")[0] == 403
     assert {request("/api/run", method)[0] for method in ("POST", "PUT", "DELETE")} == {501}
     assert "Cannot listen" in rbi("view", run.path, f"--port={address.port}", code=2).stderr
+
+
+def test_it_shows_agent57s_arm_and_intrinsic_reward(tmp_path, serve, page):
+    run = stored_run(tmp_path / "run", "agent57-cartpole", *SMALL)
+    episode = next(each for each in open_run(run.path).episodes() if each.fields["arm"][0] == 2)
+    page.goto(f"{serve(run.path)}#/episodes/{episode.id}/3")
+    figures = page.locator("#readout .figure")
+    expect(figures.filter(has_text="arm").locator("b")).to_have_text("2")
+    reward = f"{episode.fields['intrinsic_reward'][3]:.4g}"
+    expect(figures.filter(has_text="intrinsic reward").locator("b")).to_have_text(reward)
+
+
+def test_it_shows_continuous_actions_and_the_images_of_a_dict(tmp_path, serve, page):
+    task = [f"env.id={OWN}:Sampled", "env.kwargs={observations: mixed, actions: box}"]
+    run = stored_run(tmp_path / "run", "ddpg-pendulum", *SMALL, *task, "network.channels=[2, 2, 2]", shards=1)
+    episode = open_run(run.path).episodes()[0]
+    page.goto(f"{serve(run.path)}#/episodes/{episode.id}/3")
+    expect(page.locator("#actions .meter")).to_have_text([f"{value:.3f}" for value in episode.actions[3]])
+    np.testing.assert_array_equal(shown_frame(page)[:, 7:], episode.observations[3]["front"][..., :1])

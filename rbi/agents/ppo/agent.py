@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from rbi.agents import ranks
 from rbi.agents.details import brief
 from rbi.agents.exploration import sample_actions
-from rbi.agents.inputs import Inputs
+from rbi.agents.inputs import make_inputs
 from rbi.agents.interface import Agent, Batch, Decision, Percept, Seat, Standing, Trainer, Update
 from rbi.agents.losses import cross_entropy, pick, regression_losses
 from rbi.agents.networks import Network, PlainHead
@@ -30,7 +30,7 @@ class PPO(Agent):
 
     def __init__(self, settings: PPOSettings, spaces: Spaces) -> None:
         super().__init__(settings, spaces)
-        self.inputs = Inputs(spaces, settings.network.normalise)
+        self.inputs = make_inputs(spaces, settings.network)
         self.policy = Network(spaces, settings.network, PlainHead)
         self.value = Network(spaces, settings.network, lambda size, _, network: PlainHead(size, 1, network))
         self.networks = nn.ModuleDict({"inputs": self.inputs, "policy": self.policy, "value": self.value})

@@ -11,8 +11,8 @@ from rbi.agents.exploration import Explorer
 from rbi.agents.interface import Batch, Decision, Percept, Seat, Standing, Trace, Update
 from rbi.agents.losses import cross_entropy, weighted_mean
 from rbi.agents.networks import DuelingHead, Layer, PlainHead
+from rbi.agents.noisy import NoisyLinear, redraw_noise
 from rbi.agents.rainbow.categorical import Support, of_action
-from rbi.agents.rainbow.noisy import NoisyLinear, redraw_noise
 from rbi.agents.rainbow.settings import RainbowSettings
 from rbi.agents.unroll import Steps
 from rbi.config.spaces import Spaces
@@ -63,9 +63,7 @@ class RainbowActor(GreedyActor):
             exploration = exploration.model_copy(update={"kind": "schedule", "start": 0, "end": 0})
         super().__init__(agent, Explorer(exploration, seat), seat.explain)
         self._noisy = agent.settings.noisy and not seat.evaluation
-        # Torch's own stream follows from `seed` alone, and so is the same in every player.
-        self._generator = torch.Generator(next(agent.q.parameters()).device)
-        self._generator.manual_seed(int(seat.rng.integers(2**63)))
+        self._generator = seat.generator(next(agent.q.parameters()).device)
 
     def act(self, percept: Percept, memory: Tensor, standing: Standing) -> Decision:
         if self._noisy:

@@ -3,6 +3,8 @@ import { byId, element, figure, format, row } from "./common.js";
 
 const MOST_BARS = 64;
 const POLICIES = { behaviour_policy: "behaviour", policy: "policy", acting_policy: "acting" };
+// Any other number that the agent records is shown under its own name.
+const ALWAYS_THERE = new Set("step action reward score value return q greedy behaviour_prob weights_version".split(" "));
 
 const fixed = (value) => (value == null ? "–" : value.toFixed(Math.abs(value) < 10 ? 3 : 1));
 
@@ -14,9 +16,10 @@ function meter(value, from, to) {
 }
 
 // title: a function from an action to its bar.
-function barColumns(steps, at) {
+function barColumns({ steps, continuous }, at) {
+  if (continuous) return { "action, from -1 to 1": (k) => meter(steps.action[at][k], 0.5, 0.5 + steps.action[at][k] / 2) };
   const columns = {};
-  if (steps.advantage) {
+  if (steps.advantage && steps.value) {
     const advantages = steps.advantage[at];
     const [low, high] = [Math.min(...advantages), Math.max(...advantages)];
     const share = (action) => (high > low ? 0.06 + (0.94 * (advantages[action] - low)) / (high - low) : 1);
@@ -41,14 +44,17 @@ export function showDecision(episode, at) {
   const action = figure("action", now("action_name") ?? episode.ending);
   action.lastChild.id = "action-name";
   byId("readout").replaceChildren(
-    action,
+    ...(episode.continuous && !ended ? [] : [action]),
     figure("reward", format(now("reward"))),
     figure("score", format(steps.score[last])),
     figure("value", fixed(now("value"))),
     figure("return", fixed(now("return"))),
+    ...Object.keys(steps)
+      .filter((name) => !ALWAYS_THERE.has(name) && typeof steps[name][0] === "number")
+      .map((name) => figure(name.replaceAll("_", " "), format(now(name)))),
   );
   if (last < 0) return byId("actions").replaceChildren();
-  const columns = barColumns(steps, last);
+  const columns = barColumns(episode, last);
   const lines = episode.action_names.slice(0, MOST_BARS).map((name, k) => {
     const line = row("td", [name, ...Object.values(columns).map((bar) => (ended ? "" : bar(k)))]);
     line.className = k === now("action") ? "chosen" : "";

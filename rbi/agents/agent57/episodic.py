@@ -1,0 +1,65 @@
+"""Episodic novelty: how unlike the rest of its episode an observation is."""
+
+import numpy as np
+
+from rbi.agents.agent57.settings import NoveltySettings
+from rbi.agents.moments import Moments
+
+_FIRST_ROOM = 64
+
+
+class EpisodicMemory:
+    """One for all the environments of a player, which it searches together."""
+
+    def __init__(self, envs: int, settings: NoveltySettings) -> None:
+        self._settings = settings
+        self._seen = np.zeros(envs, np.int64)
+        # Each is stored relative to its episode's first, which keeps the rounding in `_nearest` small.
+        self._origins = np.zeros((envs, settings.embedding_size), np.float32)
+        self._entries = np.zeros((envs, 0, settings.embedding_size), np.float32)
+        self._half_squares = np.zeros((envs, 0), np.float32)  # Infinite where there is no entry.
+        self._distances = Moments()
+
+    def visit(self, envs: np.ndarray, embeddings: np.ndarray, starting: np.ndarray) -> np.ndarray:
+        """Remember embeddings [K, size], and return their novelty. An episode's first has none."""
+        if len(cleared := envs[starting]):
+            self._seen[cleared], self._half_squares[cleared] = 0, np.inf
+            self._origins[cleared] = embeddings[starting]
+        relative = embeddings - self._origins[envs]
+        novelty = np.zeros(len(envs)) if starting.all() else self._novelty(self._nearest(envs, relative))
+        self._insert(envs, relative)
+        return np.where(starting, 0, novelty)
+
+    def _nearest(self, envs: np.ndarray, embeddings: np.ndarray) -> np.ndarray:
+        """Squared distances [K, neighbours], infinite where there are too few."""
+        used = min(self._seen[envs].max(), self._settings.memory)
+        entries, half_squares = self._entries[:, :used], self._half_squares[envs, :used]
+        if len(envs) == len(entries):
+            products = (entries @ embeddings[:, :, None])[:, :, 0]
+        else:  # Picking some of them out would copy all their entries.
+            products = np.stack([entries[env] @ each for env, each in zip(envs, embeddings, strict=True)])
+        remoteness = half_squares - products
+        count, rows = min(self._settings.neighbours, used), np.arange(len(envs))[:, None]
+        nearest = remoteness.argpartition(count - 1, 1)[:, :count]
+        exact = np.square(entries[envs[:, None], nearest] - embeddings[:, None], dtype=np.float64).sum(-1)
+        return np.where(np.isinf(half_squares[rows, nearest]), np.inf, exact)
+
+    def _novelty(self, distances: np.ndarray) -> np.ndarray:
+        settings = self._settings
+        self._distances = self._distances.merged(Moments.of(distances[np.isfinite(distances)]))
+        excess = (distances / (self._distances.mean or 1) - settings.cluster_distance).clip(min=0)
+        kernel = settings.kernel_epsilon / (excess + settings.kernel_epsilon)
+        similarity = np.sqrt(kernel.sum(1)) + settings.pseudo_count
+        return np.where(similarity > settings.most_similarity, 0, 1 / similarity)
+
+    def _insert(self, envs: np.ndarray, embeddings: np.ndarray) -> None:
+        places, room = self._seen[envs] % self._settings.memory, self._entries.shape[1]
+        if places.max() >= room:
+            more = min(max(2 * room, _FIRST_ROOM), self._settings.memory) - room
+            self._entries = np.pad(self._entries, [(0, 0), (0, more), (0, 0)])
+            self._half_squares = np.pad(self._half_squares, [(0, 0), (0, more)], constant_values=np.inf)
+        self._entries[envs, places], self._half_squares[envs, places] = (
+            embeddings,
+            np.square(embeddings).sum(1) / 2,
+        )
+        self._seen[envs] += 1

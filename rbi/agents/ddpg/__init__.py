@@ -1,0 +1,1 @@
+"""DDPG: Lillicrap et al., "Continuous Control with Deep Reinforcement Learning", with a dynamics head."""

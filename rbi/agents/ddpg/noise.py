@@ -1,0 +1,54 @@
+"""How DDPG's players explore. Each environment has its own noise, which starts afresh with its episode."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rbi.agents.ddpg.settings import NoiseSettings
+from rbi.agents.interface import Percept, Seat, Standing
+from rbi.agents.noisy import draw_noise
+from rbi.agents.schedules import linear
+
+
+def cyclic_epsilon(settings: NoiseSettings, episode: int, cycle: int) -> float:
+    wave = (1 + math.cos(math.pi * (episode % cycle) / cycle)) / 2
+    return settings.end + (settings.start - settings.end) * max(0, 1 - episode / settings.episodes) * wave
+
+
+class ProcessNoise:
+    """An Ornstein-Uhlenbeck process, times an epsilon that is fixed for each episode."""
+
+    def __init__(self, settings: NoiseSettings, seat: Seat, actions: int) -> None:
+        self._settings, self._seat = settings, seat
+        self.cycle = int(seat.rng.integers(math.ceil(settings.cycle / 2), 2 * settings.cycle, endpoint=True))
+        self._state = np.zeros((seat.envs, actions))
+        self.epsilon = np.zeros(seat.envs)
+
+    def advance(self, percept: Percept, standing: Standing) -> np.ndarray:
+        settings, envs = self._settings, percept.envs
+        if len(starting := envs[percept.step == 0]):
+            # Its share of the run's episodes, so that a player that is restarted goes on where it was.
+            players = standing.place[1] if standing.place else self._seat.players
+            self.epsilon[starting] = cyclic_epsilon(settings, standing.episodes // players, self.cycle)
+            self._state[starting] = 0
+        sigma = linear(settings.sigma, settings.sigma_end, standing.env_steps, settings.sigma_steps)
+        kicks = (
+            sigma * math.sqrt(settings.dt) * self._seat.rng.standard_normal((len(envs), self._state.shape[1]))
+        )
+        self._state[envs] = self._state[envs] * (1 - settings.theta * settings.dt) + kicks
+        return self.epsilon[envs, None] * self._state[envs]
+
+
+class ParameterNoise:
+    def __init__(self, base: nn.Module, seat: Seat) -> None:
+        self._base = base
+        self._generator = seat.generator(next(base.parameters()).device)
+        self._noise = {name: each.new_zeros(seat.envs, *each.shape) for name, each in base.named_buffers()}
+
+    def of(self, percept: Percept) -> dict[str, Tensor]:
+        for env in percept.envs[percept.step == 0].tolist():
+            for name, noise in draw_noise(self._base, self._generator):
+                self._noise[name][env] = noise
+        return {name: noise[torch.from_numpy(percept.envs)] for name, noise in self._noise.items()}

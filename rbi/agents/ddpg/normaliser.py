@@ -1,0 +1,48 @@
+"""Scales by the statistics of all that was played. They are buffers, so snapshots carry them."""
+
+import torch
+from torch import Tensor, nn
+
+from rbi.agents.inputs import Inputs
+from rbi.agents.moments import Moments
+
+_SMALLEST_VARIANCE = 1e-6
+
+
+class Normaliser(nn.Module):
+    count: Tensor
+    mean: Tensor
+    variance: Tensor
+    shift: Tensor
+    spread: Tensor
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
+        self.register_buffer("variance", torch.zeros(shape, dtype=torch.float64))
+        self.register_buffer("shift", torch.zeros(shape))
+        self.register_buffer("spread", torch.ones(shape))
+
+    def merge(self, report: Moments) -> None:
+        total = Moments(self.count.item(), self.mean.cpu().numpy(), self.variance.cpu().numpy()).merged(
+            report
+        )
+        for buffer, value in zip((self.count, self.mean, self.variance), total, strict=True):
+            buffer.copy_(torch.as_tensor(value, dtype=torch.float64))
+        if total.size >= 2:
+            self.shift.copy_(self.mean)
+            self.spread.copy_((self.variance + _SMALLEST_VARIANCE).sqrt())
+
+
+class NormalisedInputs(Inputs):
+    def __init__(self, size: int, frame_stack: int) -> None:
+        super().__init__()
+        self.normaliser, self._stack = Normaliser((size,)), frame_stack
+
+    def calibrate(self, observations: Tensor) -> None:
+        """Its statistics come with the shards."""
+
+    def forward(self, observations: Tensor) -> Tensor:
+        normalised = (observations - self.normaliser.shift) / self.normaliser.spread
+        return normalised.unfold(0, self._stack, 1).transpose(-1, -2).flatten(-2)

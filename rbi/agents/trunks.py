@@ -1,0 +1,134 @@
+"""Trunks turn inputs [N, ...] into features [N, size]. Which one is built follows from the observations."""
+
+import math
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+
+from rbi.agents.inputs import input_shape, tile_size
+from rbi.agents.settings import TrunkSettings, own_encoder
+from rbi.config.own_code import describe
+from rbi.config.spaces import Part, Spaces
+from rbi.errors import UsageError
+
+# The first is 8x8 with stride 4 in pixels: see `tile_size`. A small image gets one 3x3 convolution instead.
+_KERNELS_AND_STRIDES = ((2, 1), (4, 2), (3, 1))
+_MOST_POSITIONS = 256  # A larger image is halved until it has no more, or the dense layer would be huge.
+
+
+class Trunk(nn.Module):
+    size: int
+
+    def _dense_layers(self, size: int, widths: Iterable[int], normalise: bool) -> nn.Sequential:
+        layers = nn.Sequential()
+        for units in filter(None, widths):
+            layers.append(nn.Linear(size, units))
+            layers.extend([nn.LayerNorm(units)] if normalise else [])
+            layers.append(nn.ReLU(inplace=True))
+            size = units
+        self.size = size
+        return layers
+
+
+def make_trunk(spaces: Spaces, settings: TrunkSettings) -> Trunk:
+    if settings.encoder:
+        return _OwnTrunk(spaces, settings)
+    if spaces.observation_parts and spaces.has_images:
+        return _JoinedTrunk(spaces, settings)
+    if spaces.has_images:
+        return ImageTrunk(spaces.parts[0], spaces.frame_stack, settings)
+    return _VectorTrunk(spaces.observation_size * spaces.frame_stack, settings)
+
+
+class _VectorTrunk(Trunk):
+    def __init__(self, size: int, settings: TrunkSettings) -> None:
+        super().__init__()
+        self.dense = self._dense_layers(size, [*settings.mlp, settings.features], settings.normalise)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.dense(inputs)
+
+
+class ImageTrunk(Trunk):
+    def __init__(self, part: Part, frame_stack: int, settings: TrunkSettings) -> None:
+        super().__init__()
+        height, width, depth = input_shape(part, frame_stack, tiled=True)
+        shapes = _KERNELS_AND_STRIDES if tile_size(part) > 1 else ((3, 1),)
+        plan, layers = list(zip(settings.channels, shapes, strict=False)), nn.Sequential()
+        while plan or height * width > _MOST_POSITIONS:
+            channels, (side, stride) = plan.pop(0) if plan else (depth, (3, 2))
+            kernel = (min(side, height), min(side, width))
+            layers.append(nn.Conv2d(depth, channels, kernel, stride))
+            layers.extend([nn.GroupNorm(1, channels)] if settings.normalise else [])
+            layers.append(nn.ReLU(inplace=True))
+            height, width, depth = (
+                (height - kernel[0]) // stride + 1,
+                (width - kernel[1]) // stride + 1,
+                channels,
+            )
+        self.convolutions = layers.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.dense = self._dense_layers(height * width * depth, [settings.features], settings.normalise)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.dense(
+            self.convolutions(inputs.movedim(-1, 1)).movedim(1, -1).flatten(1)
+        )  # Views, not copies.
+
+
+class _JoinedTrunk(Trunk):
+    """Convolutions for each image and one MLP for all vectors, side by side."""
+
+    def __init__(self, spaces: Spaces, settings: TrunkSettings) -> None:
+        super().__init__()
+        bare, stack = settings.model_copy(update={"features": 0}), spaces.frame_stack
+        images = [part for part in spaces.parts if part.is_image]
+        branches: list[Trunk] = [ImageTrunk(part, stack, bare) for part in images]
+        self._shapes = [input_shape(part, stack, tiled=True) for part in images]
+        if numbers := stack * sum(part.size for part in spaces.parts if not part.is_image):
+            branches.insert(0, _VectorTrunk(numbers, bare))
+            self._shapes.insert(0, (numbers,))
+        self.branches = nn.ModuleList(branches)
+        self.dense = self._dense_layers(
+            sum(b.size for b in branches), [settings.features], settings.normalise
+        )
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        parts = zip(self.branches, _split(inputs, self._shapes), strict=True)
+        return self.dense(torch.cat([branch(part) for branch, part in parts], -1))
+
+
+class _OwnTrunk(Trunk):
+    def __init__(self, spaces: Spaces, settings: TrunkSettings) -> None:
+        super().__init__()
+        self._shapes = {
+            part.name: input_shape(part, spaces.frame_stack, tiled=False) for part in spaces.parts
+        }
+        self._named = bool(spaces.observation_parts)
+        kind, settings_type = own_encoder(str(settings.encoder))
+        try:
+            self.encoder = kind(spaces, settings_type.model_validate(settings.encoder_settings))
+            with torch.no_grad():
+                self.encoder.eval()
+                shape = tuple(self._encode(torch.zeros(2, sum(map(math.prod, self._shapes.values())))).shape)
+                self.encoder.train()
+        except Exception as error:  # The encoder's own code may raise anything.
+            raise UsageError(f"network.encoder: '{settings.encoder}' fails: {describe(error)}") from None
+        if len(shape) != 2 or shape[0] != 2:
+            raise UsageError(
+                f"network.encoder: '{settings.encoder}' must give [N, features], "
+                f"but gave {list(shape)} for N=2."
+            )
+        self.dense = self._dense_layers(shape[1], [settings.features], settings.normalise)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.dense(self._encode(inputs.flatten(1)))
+
+    def _encode(self, flat: Tensor) -> Tensor:
+        parts = [part.movedim(-1, 1).contiguous() for part in _split(flat, list(self._shapes.values()))]
+        return self.encoder(dict(zip(self._shapes, parts, strict=True)) if self._named else parts[0])
+
+
+def _split(flat: Tensor, shapes: list[tuple[int, ...]]) -> list[Tensor]:
+    parts = flat.split([math.prod(shape) for shape in shapes], -1)
+    return [part.unflatten(-1, shape).contiguous() for part, shape in zip(parts, shapes, strict=True)]

@@ -1,0 +1,48 @@
+"""Checks what an actor returns. The learner would refuse the shard, but far from the cause."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from rbi.agents.interface import Agent, Decision
+from rbi.errors import RunError, UsageError
+from rbi.replay.storage import RESERVED_NAMES
+
+
+class DecisionCheck:
+    def __init__(self, agent: Agent) -> None:
+        self._agent, self._name = agent, f"Agent {agent.settings.agent}"
+        self._shapes: dict[str, tuple[int, ...]] | None = None
+
+    def copy_of(self, decision: Decision, count: int) -> Decision:
+        """A copy, since an actor may reuse its arrays. `recorded` joins `details`."""
+        action, spaces = np.array(decision.action), self._agent.spaces
+        if action.shape[:1] != (count,) or not spaces.allows(action):
+            allowed = f"integers from 0 to {spaces.action_size - 1}" if spaces.discrete else "within [-1, 1]"
+            raise UsageError(
+                f"{self._name} chose the actions {np.array2string(action, threshold=8)}. "
+                f"They must be {allowed}, in the shape {[count, *spaces.action_shape]}."
+            )
+        fields = {
+            name: np.array(values) for name, values in {**decision.details, **decision.recorded}.items()
+        }
+        shapes = self._shapes = self._first_shapes(fields) if self._shapes is None else self._shapes
+        for name, shape in shapes.items():
+            if name not in fields or fields[name].shape != (count, *shape):
+                raise UsageError(
+                    f"{self._name} must record '{name}' in the shape {[count, *shape]}, at every step."
+                )
+        for name in self._agent.recorded:
+            if not np.isfinite(fields[name]).all():
+                raise RunError(f"{self._name} recorded a NaN or an infinity as '{name}'.")
+        details = {name: fields[name] for name in shapes}
+        return Decision(action, {}, decision.memory, np.full(count, decision.epsilon, float), details)
+
+    def _first_shapes(self, fields: Mapping[str, np.ndarray]) -> dict[str, tuple[int, ...]]:
+        shapes = {name: values.shape[1:] for name, values in fields.items()} | dict(self._agent.recorded)
+        for name in shapes:
+            if name in RESERVED_NAMES or not name.isidentifier():
+                raise UsageError(f"{self._name} cannot record a field named '{name}'. Choose another name.")
+            if name in fields and fields[name].dtype.kind not in "biuf":
+                raise UsageError(f"{self._name} must record '{name}' as numbers.")
+        return shapes
