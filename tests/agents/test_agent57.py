@@ -159,7 +159,9 @@ def test_both_losses_and_the_priorities_equal_a_loop_over_whole_episodes(tmp_pat
 
 @pytest.mark.parametrize("trained", [2, None])
 def test_the_novelty_networks_train_on_each_windows_last_steps(tmp_path, trained):
-    rig = tiny_rig(tmp_path, "agent57", *WINDOW, f"novelty.trained_steps={trained or 'null'}")
+    rig = tiny_rig(
+        tmp_path, "agent57", *WINDOW, f"novelty.trained_steps={trained or 'null'}", "env.frame_stack=3"
+    )
     batch, run, novelty, guessing, surprise = (
         rig.batch(),
         rbi.open_run(rig.run.path),
@@ -168,7 +170,7 @@ def test_the_novelty_networks_train_on_each_windows_last_steps(tmp_path, trained
         [],
     )
     for _, seed, steps in learning_steps(rig, batch):
-        inputs = rig.agent.inputs(torch.from_numpy(stored_rows(run, seed)[0].observations[:])[:, None])[:, 0]
+        inputs = novelty.inputs(torch.from_numpy(stored_rows(run, seed)[0].observations[:])[:, None])[:, 0]
         for t in steps[-(trained or 99) :]:
             logits = novelty.classifier(novelty.embedding(inputs[t : t + 2]).flatten())
             guessing.append(-logits.log_softmax(0)[PLAYED[seed][t].action].item())

@@ -157,7 +157,8 @@ class CuriousActor:
         agent, starting = self._agent, percept.step == 0
         arms = self._follow_bandits(percept, starting)
         sight = Sight.of(percept, agent.inputs, agent.settings)
-        intrinsic = self._curiosity.rewards(percept.envs, sight.inputs[0], starting, standing.updates)
+        newest = agent.novelty.inputs(percept.observations[-1:])[0]
+        intrinsic = self._curiosity.rewards(percept.envs, newest, starting, standing.updates)
         arm, reward = (torch.from_numpy(each).to(memory.device) for each in (arms, intrinsic))
         outputs, memory = agent.appraise(sight, arm, reward, memory)
         best, q, rows = (

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from rbi.agents.agent57.episodic import EpisodicMemory
 from rbi.agents.agent57.settings import Agent57Settings, NoveltySettings
+from rbi.agents.inputs import make_inputs
 from rbi.agents.moments import Moments
 from rbi.agents.trunks import make_trunk
 from rbi.config.spaces import Spaces
@@ -17,7 +18,9 @@ from rbi.config.spaces import Spaces
 class NoveltyNetworks(nn.Module):
     def __init__(self, spaces: Spaces, settings: Agent57Settings) -> None:
         super().__init__()
-        novelty = settings.novelty
+        # They read one observation, not a stack: that is cheaper, and a revisit by another way still counts.
+        novelty, spaces = settings.novelty, spaces.model_copy(update={"frame_stack": 1})
+        self.inputs = make_inputs(spaces, settings.network)
 
         def projection(size: int) -> nn.Module:
             trunk = make_trunk(spaces, settings.network.model_copy(update={"features": 0}))

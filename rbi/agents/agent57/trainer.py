@@ -79,6 +79,7 @@ class Agent57Trainer(Trainer):
         agent = self._agent
         if updates == 0:
             agent.inputs.calibrate(batch.observations)
+            agent.novelty.inputs.calibrate(batch.observations)
         if updates % agent.settings.target_updates == 0:
             for target, network in zip(self._targets, agent.values, strict=True):
                 target.load_state_dict(network.state_dict())
@@ -92,7 +93,8 @@ class Agent57Trainer(Trainer):
         rows = steps.valid.sum(0) + torch.arange(-count, 1, device=device).unsqueeze(1)  # [count + 1, B]
         valid, columns = rows[:-1] >= 0, torch.arange(rows.shape[1], device=device)
         rows = rows.clamp(min=0)
-        inputs, action = steps.sight.inputs[window.burn_in + rows, columns], steps.action[rows[:-1], columns]
+        observations = steps.batch.observations[-window.length - window.look_ahead :]
+        inputs, action = novelty.inputs(observations[rows, columns]), steps.action[rows[:-1], columns]
 
         logits = novelty.action_logits(inputs)
         guessing = functional.cross_entropy(logits.movedim(-1, 1), action, reduction="none")
