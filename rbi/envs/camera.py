@@ -1,7 +1,9 @@
 """A second copy of an environment that is given the same seed and actions, to be looked at."""
 
 import contextlib
+import ctypes.util
 import os
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Protocol
@@ -44,14 +46,19 @@ class _AtariCamera:
         return self._envs.step(_ONLY, action[None]).observation[0].copy()
 
 
+def _draw_off_screen() -> None:
+    """There may be no display."""
+    choices = {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy", "PYGAME_HIDE_SUPPORT_PROMPT": "1"}
+    if sys.platform == "linux" and not os.environ.get("DISPLAY"):
+        for library in filter(ctypes.util.find_library, ("EGL", "OSMesa")):
+            choices.setdefault("MUJOCO_GL", library.lower())
+    for name, value in choices.items():
+        os.environ.setdefault(name, value)
+
+
 class _GymCamera:
     def __init__(self, settings: EnvSettings) -> None:
-        for name, value in {
-            "SDL_VIDEODRIVER": "dummy",
-            "SDL_AUDIODRIVER": "dummy",
-            "PYGAME_HIDE_SUPPORT_PROMPT": "1",
-        }.items():
-            os.environ.setdefault(name, value)  # There may be no display.
+        _draw_off_screen()
         self._id = settings.id
         with self._naming_failures():
             kwargs = {**settings.kwargs, "render_mode": "rgb_array"}
@@ -86,6 +93,7 @@ class _GymCamera:
                 f"{self._id} cannot render: {error}. For pygame: pip install 'rbi[video]'"
             ) from None
         except Exception as error:  # The environment's own code may raise anything.
+            advice = ". With no display, MuJoCo needs libEGL or libOSMesa." * ("OpenGL" in str(error))
             raise UsageError(
-                f"{self._id} cannot render as rgb_array: {type(error).__name__}: {error}"
+                f"{self._id} cannot render as rgb_array: {type(error).__name__}: {error}{advice}"
             ) from None

@@ -8,6 +8,7 @@ import numpy as np
 
 from rbi.config.own_code import extend_import_path
 from rbi.config.settings import EnvSettings
+from rbi.config.validation import validate_section
 from rbi.envs.camera import Camera, make_camera
 from rbi.envs.make import make_envs
 from rbi.errors import RunError, UsageError
@@ -36,7 +37,7 @@ class Simulation:
                 "so it cannot be checked or re-simulated."
             )
         extend_import_path(run.manifest.config)
-        self._settings = EnvSettings.model_validate(run.manifest.config["env"])
+        self._settings = validate_section(run.manifest.config["env"], EnvSettings, "env.", str(run.path))
         check_environment(run, self._settings)
         self._episode, self._seed = episode, episode.seed
 

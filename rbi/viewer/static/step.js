@@ -41,16 +41,17 @@ export function showDecision(episode, at) {
   const ended = at >= steps.action.length;
   const last = Math.min(at, steps.action.length - 1);
   const now = (name) => (ended ? undefined : steps[name]?.[at]);
-  const action = figure("action", now("action_name") ?? episode.ending);
+  const action = figure("action", ended ? episode.ending : episode.continuous ? "continuous" : now("action_name"));
   action.lastChild.id = "action-name";
   byId("readout").replaceChildren(
-    ...(episode.continuous && !ended ? [] : [action]),
+    action,
     figure("reward", format(now("reward"))),
     figure("score", format(steps.score[last])),
     figure("value", fixed(now("value"))),
     figure("return", fixed(now("return"))),
     ...Object.keys(steps)
       .filter((name) => !ALWAYS_THERE.has(name) && typeof steps[name][0] === "number")
+      .sort((a, b) => b.length - a.length) // The first column is the widest.
       .map((name) => figure(name.replaceAll("_", " "), format(now(name)))),
   );
   if (last < 0) return byId("actions").replaceChildren();
