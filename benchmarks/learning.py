@@ -15,6 +15,7 @@ import tempfile
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+import peer_jobs
 from checks import CHECKS, Check
 
 from rbi.machine.resources import usable_cores
@@ -22,7 +23,6 @@ from rbi.store.metrics import read_metrics
 from rbi.store.run import Run
 
 RESULTS = Path(__file__).with_name("learning.json")
-PEERS = Path(__file__).with_name("peers")
 PAGE = Path(__file__).parents[1] / "docs/results.md"
 MARK = "<!-- Written by benchmarks/learning.py -->\n"
 
@@ -66,13 +66,8 @@ def score(check: Check, seed: int, folder: Path) -> Result:
 
 
 def run_peer(check: Check, seed: int) -> Result:
-    """Peers have an environment of their own, so that rbi's never depends on them."""
-    python = PEERS / ".venv/bin/python"
-    if not python.exists():
-        subprocess.run([sys.executable, "-m", "venv", PEERS / ".venv"], check=True)
-    subprocess.run([python, "-m", "pip", "install", "--quiet", "-r", PEERS / "requirements.txt"], check=True)
     options = [f"--minutes={check.minutes}", f"--seed={seed}", f"--games={check.games}"]
-    printed = subprocess.check_output([python, PEERS / str(check.peer), check.preset, *options], text=True)
+    printed = subprocess.check_output(peer_jobs.command(str(check.peer), check.preset, *options), text=True)
     return Result(check.name, seed, usable_cores(), **json.loads(printed.splitlines()[-1]))
 
 

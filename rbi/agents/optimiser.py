@@ -35,7 +35,7 @@ class Optimiser(nn.Module):
             parameter.grad = None
         self._shared(loss).backward(inputs=self._owned)
         if self.gradient_clip is not None:
-            nn.utils.clip_grad_norm_(self._owned, self.gradient_clip, foreach=True)
+            nn.utils.clip_grad_norm_(self._owned, self.gradient_clip)
         self._step()
 
     def moments(self) -> dict[str, Tensor]:

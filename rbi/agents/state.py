@@ -18,6 +18,8 @@ def choose_device(name: str) -> torch.device:
         raise UsageError(
             f"Device {name} was asked for, but torch sees {torch.cuda.device_count()} CUDA devices."
         )
+    if device.index is not None:
+        torch.cuda.set_device(device)  # Its random state and its abilities are asked of the current one.
     return device
 
 

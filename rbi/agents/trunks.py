@@ -1,5 +1,6 @@
 """Trunks turn inputs [N, ...] into features [N, size]. Which one is built follows from the observations."""
 
+import contextlib
 import math
 from collections.abc import Iterable
 
@@ -51,6 +52,8 @@ class _VectorTrunk(Trunk):
 
 
 class ImageTrunk(Trunk):
+    in_bfloat16 = False
+
     def __init__(self, part: Part, frame_stack: int, settings: TrunkSettings) -> None:
         super().__init__()
         height, width, depth = input_shape(part, frame_stack, tiled=True)
@@ -71,9 +74,25 @@ class ImageTrunk(Trunk):
         self.dense = self._dense_layers(height * width * depth, [settings.features], settings.normalise)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self.dense(
-            self.convolutions(inputs.movedim(-1, 1)).movedim(1, -1).flatten(1)
-        )  # Views, not copies.
+        with (
+            torch.autocast(inputs.device.type, torch.bfloat16)
+            if self.in_bfloat16
+            else contextlib.nullcontext()
+        ):
+            features = self.dense(self.convolutions(inputs.movedim(-1, 1)).movedim(1, -1).flatten(1))
+        return features.float()  # Values that differ by a thousandth decide actions, so the rest is finer.
+
+
+def set_precision(networks: nn.Module, precision: str) -> None:
+    """Weights stay float32 either way."""
+    if precision == "auto":
+        on_gpu = next(networks.parameters()).is_cuda
+        precision = (
+            "bfloat16" if on_gpu and torch.cuda.is_bf16_supported(including_emulation=False) else "float32"
+        )
+    for module in networks.modules():
+        if isinstance(module, ImageTrunk):
+            module.in_bfloat16 = precision == "bfloat16"
 
 
 class _JoinedTrunk(Trunk):

@@ -24,7 +24,7 @@ def measure_folder(folder: Path, quick: bool) -> list[Result]:
     recording = record("r2d2-atari", MS_PACMAN, 2500 if quick else 20_000)
     sizes = (200, 20) if quick else (100_000, 1000)
     replay: dict[str, object] = {"steps": 50_000} if quick else {}
-    runs = [_build(folder / str(shards), recording, shards, replay) for shards in sizes]
+    runs = [checkpointed_run(folder / str(shards), recording, shards, replay) for shards in sizes]
     large, small = (Discovery(run, settings.store, read_progress(run).cursors) for run, settings in runs)
 
     def poll(discovery: Discovery) -> int:
@@ -33,7 +33,7 @@ def measure_folder(folder: Path, quick: bool) -> list[Result]:
         return _POLLS_PER_ROUND
 
     ours, theirs = alternate(lambda: poll(large), lambda: poll(small), rounds=1 if quick else 20)
-    resuming, baseline = (_seconds_to_resume(*each) for each in runs)
+    resuming, baseline = (seconds_to_resume(*each) for each in runs)
     what, beside = f"a folder of {sizes[0]:,} shards", f"{sizes[1]:,} shards"
     return [
         Result(
@@ -59,7 +59,7 @@ def measure_folder(folder: Path, quick: bool) -> list[Result]:
     ]
 
 
-def _build(
+def checkpointed_run(
     folder: Path, recording: Recording, shards: int, replay: dict[str, object]
 ) -> tuple[Run, AgentSettings]:
     """Shards that have left the replay are hard links, since that many real ones would take 80 GB."""
@@ -95,7 +95,7 @@ def _build(
     return run, settings
 
 
-def _seconds_to_resume(run: Run, settings: AgentSettings) -> float:
+def seconds_to_resume(run: Run, settings: AgentSettings) -> float:
     began = time.perf_counter()
     with Lease(run, settings.store.lease_seconds, Shutdown()) as lease:
         learner = Learner(run, settings, lease, Shutdown())

@@ -1,6 +1,7 @@
-"""Runs the chosen benchmarks, one after another, on one thread."""
+"""Runs the chosen benchmarks, one after another."""
 
 import logging
+import pkgutil
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,31 +12,32 @@ from rbi.machine.compute import prepare_for_compute
 
 log = logging.getLogger(__name__)
 
-NAMES = ("memory", "sampling", "disk", "player", "learner", "episodes", "folder", "writers")
+# Each is imported only if it is asked for, so that `gpu` needs no emulator.
+_BENCHMARKS = {
+    "memory": "space:measure_memory",  # First, before others have left freed pages for it to reuse.
+    "sampling": "sampling:measure_sampling",
+    "disk": "space:measure_disk",
+    "player": "playing:measure_player",
+    "learner": "learning:measure_learner",
+    "gpu": "gpu:measure_gpu",
+    "episodes": "episodes:measure_episodes",
+    "folder": "folder:measure_folder",
+    "writers": "writers:measure_writers",  # Last, since its count of calls leaves a hook behind.
+}
 
 
 def run_benchmarks(only: Sequence[str], quick: bool) -> list[Result]:
     for name in only:
-        if name not in NAMES:
-            raise unknown("benchmark", name, NAMES)
+        if name not in _BENCHMARKS:
+            raise unknown("benchmark", name, _BENCHMARKS)
     prepare_for_compute(1)
-    from rbi.bench import episodes, folder, learning, playing, sampling, space, writers
+    import torch
 
-    # Memory comes first, before others have left freed pages for it to reuse.
-    benchmarks = (
-        space.measure_memory,
-        sampling.measure_sampling,
-        space.measure_disk,
-        playing.measure_player,
-        learning.measure_learner,
-        episodes.measure_episodes,
-        folder.measure_folder,
-        writers.measure_writers,  # Last, since its count of calls leaves a hook behind.
-    )
+    chosen = only or [name for name in _BENCHMARKS if name != "gpu" or torch.cuda.is_available()]
     results = []
-    for name, measure in zip(NAMES, benchmarks, strict=True):
-        if name in only or not only:
+    for name, function in _BENCHMARKS.items():
+        if name in chosen:
             log.info("measuring %s", name)
             with tempfile.TemporaryDirectory(prefix="rbi-bench-") as scratch:
-                results += measure(Path(scratch), quick)
+                results += pkgutil.resolve_name(f"rbi.bench.{function}")(Path(scratch), quick)
     return results

@@ -180,7 +180,7 @@ def evaluate(
 def bench(
     only: Annotated[
         list[str] | None,
-        typer.Argument(help="sampling, player, learner, disk, memory, folder, writers, episodes."),
+        typer.Argument(help="sampling, player, learner, gpu, disk, memory, folder, writers, episodes."),
     ] = None,
     quick: Annotated[
         bool, typer.Option("--quick", help="Small sizes: shows that it works, not how fast.")

@@ -87,6 +87,9 @@ class StopSettings(Section):
 class ProcessSettings(Section):
     device: str = Field("cpu", pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="auto, cpu, cuda or cuda:N.")
     threads: int | None = Field(None, ge=1, le=1024, description="null: this process's share of the cores.")
+    precision: Literal["auto", "float32", "bfloat16"] = Field(
+        "auto", description="Of the built-in image trunk. auto: bfloat16 on a GPU that has it, else float32."
+    )
 
 
 class PlayerSettings(ProcessSettings):
@@ -105,6 +108,9 @@ class PlayerSettings(ProcessSettings):
 class LearnerSettings(ProcessSettings):
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="auto, cpu, cuda or cuda:N.")
     workers: int = Field(0, ge=0, le=256, description="DataLoader workers. 0 is right on two cores.")
+    overlap: bool | None = Field(
+        None, description="Read priorities one update late, and write weights from a thread. null: on a GPU."
+    )
     memory_share: float = Field(0.7, gt=0, le=1, description="Most of the free memory that the replay takes.")
     snapshot_updates: int = Field(100, ge=1, description="Updates between weight snapshots.")
     checkpoint_seconds: float = Field(300, gt=0, description="Time between checkpoints.")

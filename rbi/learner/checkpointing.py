@@ -16,6 +16,7 @@ from rbi.errors import DamagedFileError
 from rbi.learner.feed import Feed, FeedState
 from rbi.learner.intake import Intake
 from rbi.learner.ledger import Entry, Ledger
+from rbi.learner.scribe import Writing
 from rbi.machine.shutdown import Shutdown
 from rbi.replay.view import ReplayView
 from rbi.store import files
@@ -113,7 +114,7 @@ class Checkpoints:
         self._replay_places = {path: place for path, place in self._replay_places.items() if path in kept}
         return min(self._replay_places.values(), default=0)
 
-    def save(
+    def prepare(
         self,
         rank_arrays: Arrays,
         rng: dict[str, Any],
@@ -121,7 +122,7 @@ class Checkpoints:
         replay: ReplayView,
         intake: Intake,
         feed: FeedState,
-    ) -> None:
+    ) -> Writing:
         ledger = intake.ledger
         shards = [
             (*resident.id, intake.places[resident.id], len(resident.rows)) for resident in replay.residents
@@ -144,12 +145,16 @@ class Checkpoints:
             rng=rng,
         )
         path = checkpoint_path(self._run, self._lease.number, self._written)
-        write_tensors(path, arrays, info.model_dump(exclude={"ledger": {"entries"}}))
+        header = info.model_dump(exclude={"ledger": {"entries"}})
         self._written += 1
-        self._replay_places[path] = info.replay_place
         self._last_time, self.bytes_at_last = time.monotonic(), ledger.total_bytes
-        with contextlib.suppress(OSError):  # The next checkpoint prunes again.
-            self._prune()
+
+        def when_written() -> None:
+            self._replay_places[path] = info.replay_place
+            with contextlib.suppress(OSError):  # The next checkpoint prunes again.
+                self._prune()
+
+        return Writing(partial(write_tensors, path, arrays, header), when_written)
 
     def _prune(self) -> None:
         """Also what killed and replaced learners left behind."""

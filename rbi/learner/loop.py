@@ -5,7 +5,7 @@ import logging
 import math
 import statistics
 import time
-from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, Protocol
 
 from rbi.agents.settings import AgentSettings
@@ -15,6 +15,7 @@ from rbi.learner.pace import choose_pace
 from rbi.learner.rank import Outcome
 from rbi.learner.reporting import Rates, Reporter
 from rbi.learner.retention import Retention
+from rbi.learner.scribe import Scribe, Writing
 from rbi.learner.team import Team
 from rbi.learner.training import NotFiniteError, Training
 from rbi.machine.shutdown import Shutdown
@@ -79,8 +80,10 @@ class Learner:
         self._solitude = Silence(settings.learner.give_up_seconds or math.inf)
         self._fault: str | None = None
         self._snapshot_updates: int | None = None
+        self._snapshot_due = False
         self._polled_at = -math.inf
         self._stop_request: str | None = None
+        self._scribe = Scribe(lease, shutdown, self._pause, threaded=self.training.team.own.overlaps)
 
     def run(self) -> Ending:
         try:
@@ -90,6 +93,7 @@ class Learner:
                 return early
             if self._effort.updates:
                 self._snapshot()
+                self._scribe.finish()
             while (ending := self.step()) is None:
                 pass
             self._finish(ending)
@@ -104,6 +108,7 @@ class Learner:
 
     def step(self) -> Ending | None:
         """Make one update, or wait a moment for data. Returns why the run ends, if it does."""
+        self._scribe.tend()
         if time.monotonic() - self._polled_at >= self._settings.store.poll_seconds:
             self._poll()
         if ending := self._ending():
@@ -112,12 +117,15 @@ class Learner:
             self._update()
         elif not (self._intake.caught_up or self._fault):
             self._poll()
+        elif self._scribe.busy:  # Players may be waiting for these weights.
+            self._scribe.finish()
         else:
             with self._reporter.timing("wait_share"):
                 self._shutdown.sleep(self._polled_at + self._settings.store.poll_seconds - time.monotonic())
         return None
 
     def close(self) -> None:
+        self._scribe.close()
         self.training.team.own.loader.close()
 
     @property
@@ -173,7 +181,8 @@ class Learner:
         try:
             self.host.tend(self._evaluations.job.alive)
         except RunError:  # The evaluator has failed, but the training so far is good.
-            self._write(self.training.save)
+            self._scribe.begin(self.training.checkpoint())
+            self._scribe.finish()
             raise
         with self._reporter.timing("sample_share"):
             self._intake.poll(self._version)
@@ -181,7 +190,7 @@ class Learner:
         self._retention.limit_replay()
         checkpoints = self.training.checkpoints
         if checkpoints.due or self._retention.wants_checkpoint(checkpoints.bytes_at_last):
-            self._write(self.training.save)
+            self._scribe.begin(self.training.checkpoint())
         if self._retention.over_budget():
             self._retention.delete_oldest(checkpoints.needed_from())
         self._collect_evaluation()
@@ -220,10 +229,11 @@ class Learner:
         diagnose = self._effort.updates % settings.log_updates == 0
         if (outcome := self.training.update(diagnose)) is None:
             return
-        self._reporter.note_update(outcome.loss, outcome.load_seconds)
+        self._reporter.note_update(outcome.losses, outcome.load_seconds)
         if diagnose:
             self._report(outcome)
-        if self._effort.updates % settings.snapshot_updates == 0:
+        self._snapshot_due |= self._effort.updates % settings.snapshot_updates == 0
+        if self._snapshot_due and not self._scribe.busy:  # A slow checkpoint delays it, and not the training.
             self._snapshot()
 
     def _report(self, outcome: Outcome) -> None:
@@ -251,9 +261,13 @@ class Learner:
         if self._snapshot_updates == self._effort.updates:
             return
         snapshot = self.training.snapshot(self._next_version, self._lease.number)
-        self._write(lambda: snapshots.write_snapshot(self._run, snapshot))
-        self._version, self._snapshot_updates = snapshot.version, snapshot.updates
+        self._snapshot_updates, self._snapshot_due = snapshot.updates, False
         self._next_version += 1
+        write = partial(snapshots.write_snapshot, self._run, snapshot)
+        self._scribe.begin(Writing(write, partial(self._announce_snapshot, snapshot.version)))
+
+    def _announce_snapshot(self, version: int) -> None:
+        self._version = version
         self.training.replay.note_weights_version(self._version)
         pinned = {self._lease.progress.weights_version, *self._evaluations.pinned_versions}
         self._lease.amend(weights_version=self._version)
@@ -280,11 +294,12 @@ class Learner:
                     self._retention.drop_superseded(earlier)
 
     def _finish(self, ending: Ending) -> None:
-        self._write(self.training.save)
+        self._scribe.begin(self.training.checkpoint())
         if self._effort.updates:
             self._snapshot()
+        self._scribe.finish()
         if ending.state == "finished":
-            self._write(lambda: self._run.request_stop(ending.reason))
+            self._scribe.insist(lambda: self._run.request_stop(ending.reason))
         if ending.evaluate and self._settings.eval.at_end:
             persist(lambda: self._evaluate_last_weights(ending), self._shutdown)
         self._evaluations.requested = None
@@ -308,22 +323,11 @@ class Learner:
             self._publish("waiting", "evaluating the last weights")
             self._shutdown.sleep(self._settings.store.poll_seconds)
 
-    def _write(self, write: Callable[[], None]) -> None:
-        def as_lease_holder() -> None:
-            self._lease.check()
-            try:
-                write()
-            except FileNotFoundError:
-                self._lease.check()  # A successor sweeps up temporary files.
-                raise
-
-        def on_pause(reason: str) -> None:
-            self._publish("waiting", reason)
-            with contextlib.suppress(OSError):
-                if (stop := self._run.stop_reason()) is not None:
-                    self._shutdown.request(stop)
-
-        persist(as_lease_holder, self._shutdown, on_pause)
+    def _pause(self, reason: str) -> None:
+        self._publish("waiting", reason)
+        with contextlib.suppress(OSError):
+            if (stop := self._run.stop_reason()) is not None:
+                self._shutdown.request(stop)
 
     def _publish(self, state: LearnerState, reason: str = "") -> None:
         ledger, discovery = self._intake.ledger, self._intake.discovery

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from rbi.agents.interface import build_agent
+from rbi.agents.interface import Update, build_agent
 from rbi.agents.settings import AgentSettings
 from rbi.agents.state import choose_device, export_state, import_state
+from rbi.agents.trunks import set_precision
 from rbi.config.packing import Packing
 from rbi.learner.intake import report_undecodable
 from rbi.machine import resources
@@ -25,11 +26,26 @@ _TRAINER = "trainer."
 
 
 class Outcome(NamedTuple):
-    loss: float
-    """NaN if a priority was not finite."""
+    losses: list[float]
+    """Of the updates whose results have just been read. NaN if a priority was not finite."""
     metrics: Mapping[str, float]
     frame: np.ndarray | None
     load_seconds: float
+
+
+class _Results:
+    """An update's loss and priorities, on their way from the device."""
+
+    def __init__(self, starts: np.ndarray, update: Update) -> None:
+        self.starts = starts
+        joined = torch.cat([update.loss.detach().reshape(1), update.priorities.detach()]).float()
+        self._values = joined.to("cpu", non_blocking=joined.is_cuda)
+        self._arrival = torch.cuda.current_stream(joined.device).record_event() if joined.is_cuda else None
+
+    def read(self) -> tuple[float, np.ndarray]:
+        if self._arrival is not None:
+            self._arrival.synchronize()
+        return self._values[0].item(), self._values[1:].numpy()
 
 
 class Rank:
@@ -42,7 +58,13 @@ class Rank:
         self.agent = build_agent(settings, run.spaces, device)
         if weights:
             import_state(self.agent.networks, weights)
+        set_precision(self.agent.networks, settings.learner.precision)
         self.trainer = self.agent.trainer()
+        wanted = device.type == "cuda" if settings.learner.overlap is None else settings.learner.overlap
+        self.overlaps = wanted and settings.on_policy_lag is None  # Whose lag is counted in snapshots.
+        self._unread: _Results | None = None
+        if device.type == "cuda":
+            torch.backends.cudnn.benchmark = settings.on_policy_lag is None  # Whose shapes vary.
         memory = settings.learner.memory_share * resources.available_memory() / on_node
         self.replay = build_replay(self.agent, int(memory))
         self._rng = np.random.default_rng([settings.seed, LEARNER_STREAM])
@@ -63,15 +85,27 @@ class Rank:
             return None
         (draw, batch), load_seconds = loaded, time.monotonic() - began
         update = self.trainer.update(batch, updates, diagnose)
-        loss, priorities = update.loss.item(), update.priorities.cpu().numpy()
-        if not np.isfinite(priorities).all():
-            loss = math.nan
-        elif self._settings.replay.update_priorities:
-            self.replay.update_priorities(draw.starts, priorities)
+        # The device has this update to work on while the last one is read and the next batch is made.
+        losses = self.settle()
+        self._unread = _Results(draw.starts, update)
+        if diagnose or not self.overlaps:
+            losses += self.settle()
         frame = None
         if diagnose and self._packing.frame_shape:
             frame = self._packing.frames_of(batch.observations[-1, 0].cpu().numpy())
-        return Outcome(loss, update.metrics, frame, load_seconds)
+        return Outcome(losses, update.metrics, frame, load_seconds)
+
+    def settle(self) -> list[float]:
+        """Apply the priorities that are still unread, if any are, and return their loss."""
+        results, self._unread = self._unread, None
+        if results is None:
+            return []
+        loss, priorities = results.read()
+        if not np.isfinite(priorities).all():
+            return [math.nan]
+        if self._settings.replay.update_priorities:
+            self.replay.update_priorities(results.starts, priorities)
+        return [loss]
 
     def absorb(self, summary: object) -> None:
         self.agent.absorb(summary)

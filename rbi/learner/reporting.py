@@ -50,9 +50,9 @@ class Reporter:
         yield
         self._spent[share] += time.monotonic() - began
 
-    def note_update(self, loss: float, load_seconds: float) -> None:
+    def note_update(self, losses: list[float], load_seconds: float) -> None:
         self._spent["sample_share"] += load_seconds
-        self._losses.append(loss)
+        self._losses += losses
 
     def report(self, env_steps: int, updates: int, values: Mapping[str, float]) -> None:
         """Write the values, with the mean loss and the rates since the last report."""

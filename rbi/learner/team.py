@@ -79,7 +79,9 @@ class Ranks(Team):
                 _require_a_gpu_each(place.ranks)
             self._orders = distributed.new_group(timeout=_FOR_EVER)
             self._replies = distributed.new_group(timeout=timeout)
-            ranks.join(distributed.new_group(timeout=timeout, backend="nccl" if on_gpu else "gloo"))
+            ranks.join(
+                distributed.new_group(timeout=timeout, backend="cpu:gloo,cuda:nccl" if on_gpu else "gloo")
+            )
 
     def start(self, run: Run, settings: AgentSettings, weights: Arrays | None) -> None:
         self._order([(None, (run, settings, weights))] * self.size)

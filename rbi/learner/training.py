@@ -15,6 +15,7 @@ from rbi.learner.feed import Feed, FeedState
 from rbi.learner.intake import Intake
 from rbi.learner.ledger import Ledger
 from rbi.learner.rank import Outcome, Rank
+from rbi.learner.scribe import Writing
 from rbi.learner.split_replay import SplitReplay, one_ranks_settings
 from rbi.learner.stored_data import StoredData
 from rbi.learner.team import Ranks, Team
@@ -34,7 +35,7 @@ log = logging.getLogger(__name__)
 class NotFiniteError(RunError):
     def __init__(self, what: str, updates: int) -> None:
         super().__init__(
-            f"Training diverged: {what} not finite at update {updates}. Nothing was published from it. "
+            f"Training diverged: {what} not finite by update {updates}. Nothing was published from it. "
             "Try a lower lr, or reward_clip, in a new --run folder."
         )
 
@@ -112,8 +113,7 @@ class Training:
         replies = self.team.each(Rank.update, self.effort.updates, self.importance_exponent, diagnose)
         if not (outcomes := [outcome for outcome in replies if outcome]):
             return None
-        if not all(math.isfinite(outcome.loss) for outcome in outcomes):
-            raise NotFiniteError("the loss is", self.effort.updates + 1)
+        losses = self._mean_losses([outcome.losses for outcome in outcomes], self.effort.updates + 1)
         if self.offline:
             self.feed.state.steps_due += self.samples_per_update / (
                 self._settings.replay.samples_per_step or 1
@@ -121,17 +121,34 @@ class Training:
         else:
             self.effort.samples += self.samples_per_update
         self.effort.updates += 1
-        return outcomes[0]._replace(loss=statistics.fmean(outcome.loss for outcome in outcomes))
+        return outcomes[0]._replace(losses=losses)
 
     def snapshot(self, version: int, lease: int) -> snapshots.Snapshot:
-        weights = self._if_finite(export_state(self.team.own.agent.networks))
+        self._settle()
+        weights = self._finite_copy(export_state(self.team.own.agent.networks))
         return snapshots.Snapshot(version, lease, self.effort.updates, self.intake.ledger.env_steps, weights)
 
-    def save(self) -> None:
+    def checkpoint(self) -> Writing:
+        """All as it is now, to be written while training may go on."""
+        self._settle()
         arrays, sampler_state = self.team.own.export()
-        self.checkpoints.save(
-            self._if_finite(arrays), sampler_state, self.effort, self.replay, self.intake, self.feed.state
+        return self.checkpoints.prepare(
+            self._finite_copy(arrays), sampler_state, self.effort, self.replay, self.intake, self.feed.state
         )
+
+    def save(self) -> None:
+        for stage in self.checkpoint():
+            stage()
+
+    def _settle(self) -> None:
+        if self.team.own.overlaps:
+            self._mean_losses(self.team.each(Rank.settle), self.effort.updates)
+
+    def _mean_losses(self, by_rank: list[list[float]], updates: int) -> list[float]:
+        losses = [statistics.fmean(each) for each in zip(*by_rank, strict=True)]
+        if not all(map(math.isfinite, losses)):
+            raise NotFiniteError("the loss is", updates)
+        return losses
 
     def _summarise(self, shard: Shard) -> None:
         if self.intake.ledger.env_steps < self._summarised_steps:  # A salvaged snapshot has those already.
@@ -139,7 +156,7 @@ class Training:
         if (summary := self.team.own.agent.summarise(shard.fields, shard.meta.acted())) is not None:
             self.team.each(Rank.absorb, summary)
 
-    def _if_finite(self, arrays: Arrays) -> Arrays:
+    def _finite_copy(self, arrays: Arrays) -> Arrays:
         if not all(np.isfinite(array).all() for array in arrays.values()):
             raise NotFiniteError("the weights are", self.effort.updates)
-        return arrays
+        return {name: array.copy() for name, array in arrays.items()}

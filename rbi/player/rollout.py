@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from rbi.agents.interface import Agent, Decision, Percept, Seat, Standing
+from rbi.agents.trunks import set_precision
 from rbi.envs.interface import Envs, Outcome, ResetFailedError
 from rbi.player.decisions import DecisionCheck
 from rbi.player.recorder import Recorder, Rows
@@ -27,7 +28,7 @@ class Rollout:
         self._envs, self._next_number, self._episodes_left = envs, next_number, episodes
         self._spaces, self._seed_each_episode = agent.spaces, agent.settings.env.seed_each_episode
         self._check = DecisionCheck(agent)
-        agent.networks.eval()
+        set_precision(agent.networks.eval(), agent.settings.player.precision)
         self._actor = agent.actor(seat)
         self._seeds = seat.rng.spawn(1)[0]
         self._device = next(agent.networks.parameters()).device

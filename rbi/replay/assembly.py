@@ -1,11 +1,9 @@
 """Copies windows out of the storage into a batch. DataLoader workers run this."""
 
-from collections.abc import Mapping
-
 import numpy as np
 import torch
 
-from rbi.agents.interface import Batch, Trace
+from rbi.agents.interface import Trace
 from rbi.replay.arena import shared_array
 from rbi.replay.layout import Layout
 from rbi.replay.storage import Storage
@@ -63,14 +61,6 @@ def fill(storage: Storage, rows: np.ndarray, out: Buffers) -> None:
         packing.put_frames(frames, observations)
     if packing.array:
         packing.array_of(observations)[:] = columns["observation"][places[seen]]
-
-
-def to_batch(buffers: Mapping[str, np.ndarray], weights: np.ndarray, device: torch.device) -> Batch:
-    tensors = {name: torch.from_numpy(array).to(device) for name, array in buffers.items()}
-    fields = {
-        name.removeprefix("fields."): tensors.pop(name) for name in buffers if name.startswith("fields.")
-    }
-    return Batch(fields=fields, weights=torch.from_numpy(weights).to(device), **tensors)
 
 
 def trace_of(storage: Storage, rows: np.ndarray) -> Trace:

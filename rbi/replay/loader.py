@@ -25,6 +25,7 @@ from rbi.machine.shutdown import STOP_SIGNALS
 from rbi.replay import assembly
 from rbi.replay.replay import Draw, Replay
 from rbi.replay.storage import Storage
+from rbi.replay.upload import Uploader
 from rbi.store.trajectories import ShardId
 
 log = logging.getLogger(__name__)
@@ -70,7 +71,8 @@ class Loader:
         on_damage: Callable[[ShardId], None],
     ) -> None:
         self._replay, self._batch_size, self._rng = replay, batch_size, rng
-        self._worker_count, self._device, self._on_damage = workers, device, on_damage
+        self._worker_count, self._on_damage = workers, on_damage
+        self._uploader = Uploader(device)
         # One more than can be on order, for the batch that the learner holds.
         slots = range(workers * _PREFETCH + 1)
         self._slots = [assembly.allocate_buffers(replay.storage.layout, batch_size) for _ in slots]
@@ -85,12 +87,14 @@ class Loader:
         self._ready = self._ready or self._load()
         least = float(self._ready[0].probabilities.min()) if self._ready else 0.0
         if ranks.size() > 1:
-            least = ranks.smallest(torch.tensor(least, dtype=torch.float64, device=self._device)).item()
+            least = ranks.smallest(
+                torch.tensor(least, dtype=torch.float64)
+            ).item()  # Not on a GPU, which is busy.
         if not (self._ready and least):
             return None
         (draw, slot), self._ready = self._ready, None
         weights = draw.importance_weights(importance_exponent, least)
-        return draw, assembly.to_batch(self._slots[slot], weights, self._device)
+        return draw, self._uploader.batch_of(self._slots[slot], weights)
 
     def close(self) -> None:
         # Killed, because one that died may have left the others waiting on a queue's lock.

@@ -1,3 +1,7 @@
+import json
+import subprocess
+import sys
+
 import pytest
 
 from rbi.bench import measuring
@@ -20,6 +24,14 @@ def test_every_benchmark_runs_beside_its_baseline(names, wanted):
     results = rbi_json("bench", "--quick", *names.split())
     assert {result["what"].split()[0].rstrip(",") for result in results} == set(wanted.split())
     assert all(result["rbi"] > 0 and result["baseline"] > 0 for result in results)
+
+
+def test_the_gpu_benchmark_needs_no_emulator():
+    barred = "import sys; sys.modules.update(ale_py=None, gymnasium=None); from rbi.cli import main; main()"
+    rate, waiting = json.loads(
+        subprocess.check_output([sys.executable, "-c", barred, "bench", "gpu", "--quick", "--json"])
+    )
+    assert rate["rbi"] > 0 and rate["baseline"] > 0 and waiting["rbi"] == max(0, 1 - rate["ratio"])
 
 
 def test_file_calls_are_counted_inside_the_folder_only(tmp_path):

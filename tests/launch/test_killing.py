@@ -32,9 +32,10 @@ def gone(processes):
 
 
 @pytest.mark.long
-def test_sigkill_at_random_moments_loses_nothing_published_and_training_goes_on(tmp_path, jobs):
+@pytest.mark.parametrize("overlap", [False, True])
+def test_sigkill_at_random_moments_loses_nothing_published_and_training_goes_on(tmp_path, jobs, overlap):
     path, rng = tmp_path / "run", random.Random(0)
-    rbi("init", "r2d2-cartpole", "--run", path, *BUSY)
+    rbi("init", "r2d2-cartpole", "--run", path, *BUSY, f"learner.overlap={overlap}")
     commands = [["learn", path, "--threads=1"], *(["play", path, f"--index={i}", "--of=2"] for i in range(2))]
     running = [jobs.start(*command) for command in commands]
     run, published = learning(path), {}

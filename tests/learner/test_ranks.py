@@ -28,6 +28,7 @@ SMALL = [f"env.id={CODED}", "stop.score=null", "eval.cpu_share=0", "batch_size=1
 FREE = ["replay.min_steps=0", "replay.samples_per_step=null", "replay.steps=400", "gradient_clip=null"]
 CASES = {
     "r2d2": ("r2d2", [*FREE, "player.envs=3"]),
+    "overlapped": ("r2d2", [*FREE, "player.envs=2", "learner.overlap=true", "learner.snapshot_updates=2"]),
     "frames and workers": (
         "r2d2",
         [*FREE, "player.envs=4", "env.kwargs.shape=[6, 7, 1]", "learner.workers=1"],
