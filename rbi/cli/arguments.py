@@ -39,16 +39,17 @@ Threads = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
 
 
-def with_players(overrides: list[str] | None, players: int | None) -> list[str]:
-    return [*(overrides or []), *([f"players={players}"] if players else [])]
-
-
-def with_data(
-    overrides: list[str] | None, data: list[Path] | None, warm_start: list[Path] | None
+def as_overrides(
+    given: list[str] | None,
+    data: list[Path] | None,
+    warm_start: list[Path] | None,
+    players: int | None = None,
 ) -> list[str]:
+    """The KEY=VALUE words, with those that the options stand for."""
     if data and warm_start:
         raise UsageError("Give --data or --warm-start, not both. offline.updates=N trains offline first.")
-    if not (runs := data or warm_start):
-        return overrides or []
-    listed = json.dumps([str(run) for run in runs], ensure_ascii=False)
-    return [f"offline.runs={listed}", f"offline.updates={'null' if data else 0}", *(overrides or [])]
+    offline = []
+    if runs := data or warm_start:
+        listed = json.dumps([str(run) for run in runs], ensure_ascii=False)
+        offline = [f"offline.runs={listed}", f"offline.updates={'null' if data else 0}"]
+    return [*offline, *(given or []), *([f"players={players}"] if players else [])]

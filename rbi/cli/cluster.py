@@ -15,8 +15,7 @@ from rbi.cli.arguments import (
     Players,
     RunOption,
     WarmStart,
-    with_data,
-    with_players,
+    as_overrides,
 )
 from rbi.errors import UsageError
 
@@ -46,7 +45,7 @@ def submit(
 
     if config and is_override(config):
         overrides, config = [config, *(overrides or [])], None
-    overrides = with_data(with_players(overrides, players), data, warm_start)
+    overrides = as_overrides(overrides, data, warm_start, players)
     if config:
         settings = prepare.load_settings(config, overrides)
     elif Run.exists(run):

@@ -78,16 +78,26 @@ def verify(run: StoredRunArgument, json: Json = False) -> None:
 def configs(
     config: Annotated[str | None, typer.Argument(metavar="[CONFIG]", help="A preset or a YAML file.")] = None,
     overrides: Overrides = None,
+    reference: Annotated[
+        bool, typer.Option("--reference", help="Print every agent's keys and defaults, as Markdown.")
+    ] = False,
 ) -> None:
     """List the presets, or explain every setting of one, as YAML.
 
     Example: rbi configs r2d2-pong > my-pong.yaml
     """
-    from rbi.config.documentation import annotated_yaml, preset_summaries
+    from rbi.config import documentation
 
-    if config is None:
-        output.print_table(["preset", "what"], list(preset_summaries().items()))
+    if reference:
+        from rbi.agents import AGENTS, parse_settings
+
+        if config:
+            raise UsageError("--reference covers every agent, so it takes no CONFIG.")
+        defaults = {name: parse_settings({"agent": name, "env": {"id": "any"}}) for name in AGENTS}
+        print(documentation.reference(defaults), end="")
+    elif config is None:
+        output.print_table(["preset", "what"], list(documentation.preset_summaries().items()))
     else:
         from rbi.launch.prepare import load_settings
 
-        print(annotated_yaml(load_settings(config, overrides or [])), end="")
+        print(documentation.annotated_yaml(load_settings(config, overrides or [])), end="")

@@ -6,13 +6,16 @@ import json
 import logging
 import os
 import sys
-import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from rbi.errors import UsageError
+from rbi.machine.interval import Interval
+
+log = logging.getLogger(__name__)
 
 _COUNT_SECONDS = 0.3
+_LOG_SECONDS = 15
 _UNITS = ("B", "kB", "MB", "GB", "TB", "PB", "EB", "ZB")
 
 
@@ -90,9 +93,10 @@ def _cell(value: object) -> str:
 
 @contextlib.contextmanager
 def live_text() -> Iterator[Callable[[str], None]]:
-    """Yield a function that shows text in place on a terminal, and does nothing elsewhere."""
+    """Yield a function that shows text in place on a terminal. Elsewhere it logs a line now and then."""
     if not sys.stderr.isatty():
-        yield lambda text: None
+        line = Interval(_LOG_SECONDS)
+        yield lambda text: log.info("%s", text.rpartition("\n")[2]) if line.has_passed() else None
         return
     from rich.console import Console
     from rich.live import Live
@@ -107,15 +111,13 @@ def live_text() -> Iterator[Callable[[str], None]]:
 @contextlib.contextmanager
 def counting(text: str) -> Iterator[Callable[[int], None]]:
     """Yield a function that shows a count in `text` now and then, once the work has proved to be slow."""
-    due = time.monotonic() + _COUNT_SECONDS
+    refresh = Interval(_COUNT_SECONDS)
     with contextlib.ExitStack() as stack:
         shows: list[Callable[[str], None]] = []
 
         def count(number: int) -> None:
-            nonlocal due
-            if time.monotonic() >= due:
+            if refresh.has_passed():
                 shows[:] = shows or [stack.enter_context(live_text())]
                 shows[0](text.format(f"{number:,}"))
-                due = time.monotonic() + _COUNT_SECONDS
 
         yield count

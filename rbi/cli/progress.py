@@ -1,49 +1,26 @@
 """What `rbi train` shows while it works, and when it ends."""
 
-import logging
-import sys
-import time
 from collections.abc import Callable
 
 from rbi.cli.output import plain
+from rbi.machine.interval import Interval
 from rbi.store.evaluations import Evaluation
-from rbi.store.progress import Progress, read_progress
+from rbi.store.progress import read_progress
 from rbi.store.run import Run
 
-log = logging.getLogger(__name__)
-
-_TERMINAL_SECONDS = 0.5
-_LOG_SECONDS = 15
+_REFRESH_SECONDS = 0.5
 
 
 class TrainingDisplay:
     def __init__(self, show: Callable[[str], None]) -> None:
-        self._show = show
-        self._on_terminal = sys.stderr.isatty()
-        self._shown_at = time.monotonic()
+        self._show, self._refresh = show, Interval(_REFRESH_SECONDS)
 
     def tick(self, run: Run) -> None:
-        if time.monotonic() - self._shown_at < (_TERMINAL_SECONDS if self._on_terminal else _LOG_SECONDS):
-            return
-        self._shown_at = time.monotonic()
-        progress = read_progress(run)
-        if self._on_terminal:
+        if self._refresh.has_passed():
+            progress = read_progress(run)
             state = ": ".join(filter(None, [progress.state, plain(progress.reason)]))
             minutes, seconds = divmod(int(progress.seconds), 60)
-            self._show(f"{minutes}:{seconds:02}  {state}\n{progress_line(progress)}")
-        else:
-            log.info("%s", progress_line(progress))
-
-
-def progress_line(progress: Progress) -> str:
-    parts = [f"steps {progress.env_steps:,}", f"updates {progress.updates:,}"]
-    formats = {"score": "score {:.4g}", "loss": "loss {:.3g}", "steps_per_second": "{:,.0f} steps/s"}
-    parts += [
-        text.format(progress.metrics[name]) for name, text in formats.items() if name in progress.metrics
-    ]
-    if progress.latest_evaluation:
-        parts.append(f"eval {progress.latest_evaluation.mean:.4g}")
-    return "  ".join(parts)
+            self._show(f"{minutes}:{seconds:02}  {state}\n{progress.summary}")
 
 
 def describe_evaluation(evaluation: Evaluation) -> str:

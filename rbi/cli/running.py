@@ -18,8 +18,7 @@ from rbi.cli.arguments import (
     Threads,
     WarmStart,
     Weights,
-    with_data,
-    with_players,
+    as_overrides,
 )
 from rbi.errors import UsageError
 
@@ -40,7 +39,7 @@ def train(
     from rbi.inspect.status import read_status
     from rbi.launch import local, prepare
 
-    settings = prepare.load_settings(config, with_data(with_players(overrides, players), data, warm_start))
+    settings = prepare.load_settings(config, as_overrides(overrides, data, warm_start, players))
     with output.live_text() as show:
         status = read_status(local.train(run, settings, TrainingDisplay(show).tick))
     effort = f"{status.env_steps:,} steps, {status.updates:,} updates and {status.minutes:.1f} minutes"
@@ -67,7 +66,7 @@ def init(
     from rbi.launch import prepare
     from rbi.store.run import Run
 
-    settings = prepare.load_settings(config, with_data(with_players(overrides, players), data, warm_start))
+    settings = prepare.load_settings(config, as_overrides(overrides, data, warm_start, players))
     if Run.exists(run):
         stored = prepare.stored_settings(prepare.open_to_resume(run, settings))
         if stored != settings:
@@ -96,7 +95,7 @@ def learn(
     """
     from rbi.launch import jobs
 
-    jobs.learn(run, with_data(overrides, data, warm_start), threads)
+    jobs.learn(run, as_overrides(overrides, data, warm_start), threads)
 
 
 def play(

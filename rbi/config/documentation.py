@@ -1,11 +1,24 @@
 """Describes presets and settings, from the files and the types themselves."""
 
 import json
+from collections import defaultdict
+from collections.abc import Mapping
 
+from rbi.config.resume import shapes_learning
 from rbi.config.section import Section
-from rbi.config.sources import preset_paths
+from rbi.config.sources import flatten, preset_paths
+from rbi.config.validation import described_keys
 
 _COMMENT_COLUMN = 34
+_SIGNS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
+_INTRODUCTION = """# Settings
+
+<!-- Written from the types by: rbi configs --reference > docs/settings.md -->
+
+A key is a dotted path: `env.id` is `id` under `env` in a file, and `env.id=VALUE` on the command line.
+These are the defaults, which a preset overrides. `rbi configs PRESET` prints its values.
+Keys marked * may change when a run is [resumed](training.md#stopping-and-resuming).
+"""
 
 
 def preset_summaries() -> dict[str, str]:
@@ -25,3 +38,41 @@ def annotated_yaml(settings: Section, indent: str = "") -> str:
             meaning = " ".join((field.description or "").split())
             values.append(f"{line:{_COMMENT_COLUMN}}  # {meaning}\n" if meaning else f"{line}\n")
     return "".join(values + sections)
+
+
+def reference(defaults: Mapping[str, Section]) -> str:
+    """Every key in Markdown, from each agent's default settings. Keys that agents share stand once."""
+    values: dict[tuple[str, str, str], dict[str, str]] = defaultdict(dict)
+    for agent, settings in defaults.items():
+        dumped = flatten(settings.model_dump(mode="json"))
+        for key, field in described_keys(type(settings)):
+            limits = [
+                f"{sign} {bound:,}"
+                for rule in field.metadata
+                for name, sign in _SIGNS.items()
+                if (bound := getattr(rule, name, None)) is not None
+            ]
+            default = "required" if field.is_required() else f"`{json.dumps(dumped[key])}`"
+            values[key, ", ".join(limits), str(field.description)][agent] = default
+    tables: dict[str, list[str]] = defaultdict(list)
+    for (key, limits_text, meaning), by_agent in values.items():
+        owners = "Every agent" if len(by_agent) == len(defaults) else ", ".join(by_agent)
+        cells = [
+            f"`{key}`" + ("" if shapes_learning(key) else " *"),
+            _by_value(by_agent),
+            limits_text,
+            meaning,
+        ]
+        tables[owners].append(f"| {' | '.join(cells)} |\n")
+    head = "| key | default | range | meaning |\n|---|---|---|---|\n"
+    ordered = sorted(tables, key=lambda owners: (owners != "Every agent", -owners.count(",")))
+    return _INTRODUCTION + "".join(f"\n## {owners}\n\n{head}{''.join(tables[owners])}" for owners in ordered)
+
+
+def _by_value(by_agent: Mapping[str, str]) -> str:
+    """The commonest default, then the agents that have another."""
+    agents: dict[str, list[str]] = defaultdict(list)
+    for agent, value in by_agent.items():
+        agents[value].append(agent)
+    commonest, *others = sorted(agents, key=lambda value: -len(agents[value]))
+    return "; ".join([commonest, *(f"{', '.join(agents[value])}: {value}" for value in others)])

@@ -23,5 +23,5 @@ class Section(BaseModel):
         if value is None and isinstance(annotation, type) and issubclass(annotation, Section):
             return {}
         if isinstance(value, bool) and not _admits_bool(annotation):
-            raise ValueError("cannot be true or false")
+            raise ValueError("cannot be true or false. If it is text, put it in quotes")
         return value

@@ -1,7 +1,7 @@
 """The settings that every agent shares. An agent's own settings extend `Settings`."""
 
 import math
-from typing import Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, JsonValue, field_validator, model_validator
 
@@ -10,6 +10,9 @@ from rbi.config.slurm import SlurmSettings
 
 STANDARD_STICKINESS = 0.25
 SWITCH_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+Side = Annotated[int, Field(ge=8, le=256)]
+Margin = Annotated[int, Field(ge=0, le=256)]
 
 _A_CROWD = 32
 _LONGEST_POLLING_INTERVAL = 3.0
@@ -48,6 +51,10 @@ class EnvSettings(Section):
         0.0, ge=0, le=1, description="Atari: chance that a frame repeats the last action. true means 0.25."
     )
     noop_max: int = Field(30, ge=0, le=10_000, description="Atari: most no-op frames at the start of a game.")
+    frame_size: tuple[Side, Side] = Field((84, 84), description="Atari: the height and width of a frame.")
+    crop: tuple[Margin, Margin] = Field(
+        (0, 0), description="Atari: the screen is resized to this many more rows above and below, which go."
+    )
     frame_stack: int | None = Field(
         None, ge=1, le=64, description="Observations in one input. null: 4 for PNG frames, else 1."
     )
@@ -82,6 +89,13 @@ class StopSettings(Section):
         None, gt=0, description="End after this learner time, summed over restarts."
     )
     score: float | None = Field(None, description="End when an evaluation's mean score reaches this.")
+
+    def first_reached(self, env_steps: int, updates: int, seconds: float, score: float | None) -> str | None:
+        values = {"score": score, "updates": updates, "minutes": seconds / 60, "env_steps": env_steps}
+        for key, value in values.items():
+            if value is not None and (limit := getattr(self, key)) is not None and value >= limit:
+                return key
+        return None
 
 
 class ProcessSettings(Section):

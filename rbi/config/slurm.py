@@ -1,5 +1,6 @@
 """What `rbi submit` asks of Slurm. A role's own values come before the shared ones."""
 
+import os
 import shlex
 from collections.abc import Iterable
 from typing import Annotated, Any
@@ -112,7 +113,9 @@ class LearnerRoleSettings(RoleSettings):
 
 class SlurmSettings(_Shared):
     name: Word | None = Field(None, description="Ends the jobs' names. null: the run folder's name.")
-    python: Word | None = Field(None, description="The jobs' Python. null: the one that runs `rbi submit`.")
+    python: Annotated[Word, AfterValidator(os.path.expanduser)] | None = Field(
+        None, description="The jobs' Python. null: the one that runs `rbi submit`."
+    )
     warning_seconds: int = Field(
         120, ge=1, le=65_535, description="Save this long before the time limit, but at most a quarter of it."
     )

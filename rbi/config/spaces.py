@@ -1,12 +1,13 @@
 """What an environment shows and accepts, in the form that run.json stores."""
 
 import math
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
 Dtype = Literal["uint8", "float32"]
+Shape = Annotated[tuple[PositiveInt, ...], Field(min_length=1, max_length=3)]
 Bounds = tuple[float | None, ...]
 """One bound per element of a vector, one in all for an image. None is unbounded."""
 
@@ -17,7 +18,7 @@ class Part(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     name: str
-    shape: tuple[int, ...]
+    shape: Shape
     """(size,) for a vector, (height, width, channels) for an image."""
     dtype: Dtype
     low: Bounds
@@ -39,7 +40,7 @@ class Part(BaseModel):
 class Spaces(BaseModel):
     model_config = ConfigDict(frozen=True)
 
-    observation_shape: tuple[int, ...]
+    observation_shape: Shape
     observation_dtype: Dtype
     observation_low: Bounds
     observation_high: Bounds
@@ -47,9 +48,9 @@ class Spaces(BaseModel):
     """Those of a Dict or Tuple. The observation is then one vector that holds them end to end."""
     png: bool
     """Whether its uint8 images are stored as PNG filmstrips."""
-    frame_stack: int
+    frame_stack: PositiveInt
     action_kind: Literal["discrete", "continuous"]
-    action_size: int
+    action_size: PositiveInt
     """The number of choices, or of continuous dimensions."""
     action_names: tuple[str, ...] = ()
     action_low: tuple[float, ...] = ()

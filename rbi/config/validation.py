@@ -16,6 +16,20 @@ AnySettings = TypeVar("AnySettings", bound=Settings)
 AnySection = TypeVar("AnySection", bound=Section)
 
 
+class InvalidSettingsError(UsageError):
+    def __init__(self, by_key: Mapping[str, str]) -> None:
+        super().__init__("\n".join(by_key.values()))
+        self.by_key = by_key
+
+    def with_lines(self, origin: str, lines: Mapping[str, int]) -> UsageError:
+        return InvalidSettingsError(
+            {
+                k: f"{origin}, line {lines[k]}: {text}" if k in lines else text
+                for k, text in self.by_key.items()
+            }
+        )
+
+
 def validate(
     tree: Mapping[str, Any], kind: type[AnySettings], agents: Mapping[str, type[Settings]]
 ) -> AnySettings:
@@ -40,7 +54,7 @@ def validate_section(
         for details in error.errors():
             key = _key_of(details, prefix, keys)
             by_key.setdefault(key, _explain(details, key, keys, owner, agents or {}))
-        raise UsageError("\n".join(by_key.values())) from None
+        raise InvalidSettingsError(by_key) from None
 
 
 def described_keys(kind: type[Section], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:

@@ -14,7 +14,6 @@ from rbi.envs.interface import Outcome
 from rbi.errors import UsageError, suggestion
 
 FRAME_SKIP = 4
-FRAME_SHAPE = (84, 84, 1)
 SCORE_CAPS = {"breakout": 864.0}
 
 _SPELLINGS = re.compile(r"(?P<ale>ALE/)?(?P<game>\w+?)(NoFrameskip)?(-v[045])?", re.IGNORECASE)
@@ -52,7 +51,7 @@ def atari_spaces(rom: str, settings: EnvSettings) -> Spaces:
             )
     names = _action_names(rom)
     return Spaces(
-        observation_shape=FRAME_SHAPE,
+        observation_shape=(*settings.frame_size, 1),
         observation_dtype="uint8",
         observation_low=(0,),
         observation_high=(255,),
@@ -84,9 +83,11 @@ class AtariEnvs:
     """Games that step in lockstep: `step` always takes them all."""
 
     def __init__(
-        self, rom: str, settings: EnvSettings, count: int, threads: int, shape: tuple[int, ...] = FRAME_SHAPE
+        self, rom: str, settings: EnvSettings, count: int, threads: int, shape: tuple[int, ...] = ()
     ) -> None:
-        self._shape = shape
+        above, below = (0, 0) if shape else settings.crop
+        self._shape = shape = shape or (*settings.frame_size, 1)
+        self._rows = slice(above, above + shape[0])
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
         self.vector = ale_py.AtariVectorEnv(
             rom,
@@ -94,7 +95,7 @@ class AtariEnvs:
             num_threads=min(threads, count),
             frameskip=FRAME_SKIP,
             maxpool=True,
-            img_height=shape[0],
+            img_height=above + shape[0] + below,
             img_width=shape[1],
             grayscale=shape[2] == 1,
             stack_num=1,
@@ -119,13 +120,13 @@ class AtariEnvs:
             options=None if mask.all() else {"reset_mask": mask},
         )
         self._lives[which] = info["lives"][which]
-        return np.asarray(frames)[which].reshape(-1, *self._shape)
+        return self._cropped(frames)[which]
 
     def step(self, which: np.ndarray, actions: np.ndarray) -> Outcome:
         frames, reward, terminated, truncated, info = self.vector.step(actions.astype(np.int32))
         life_lost = info["lives"] < self._lives
         self._lives[:] = info["lives"]
-        frames, failed = frames.reshape(-1, *self._shape), np.zeros_like(life_lost)
+        frames, failed = self._cropped(frames), np.zeros_like(life_lost)
         return Outcome(frames, reward.astype(float), terminated, truncated, life_lost, failed)
 
     def note_finished(self) -> None:
@@ -133,3 +134,6 @@ class AtariEnvs:
 
     def close(self) -> None:
         self.vector.close()
+
+    def _cropped(self, screens: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(screens[:, 0, self._rows]).reshape(-1, *self._shape)

@@ -25,6 +25,6 @@ def make(env_id: str, **kwargs: Any) -> gymnasium.Env:
             importlib.import_module("minatar.gym").register_envs()
         except ModuleNotFoundError:
             raise UsageError(
-                "env.id: MinAtar is an optional extra. Install it: pip install minatar"
+                "env.id: MinAtar is an optional extra. Install it: pip install 'rbi[minatar]'"
             ) from None
     return _IndependentEpisodes(gymnasium.make(env_id, **kwargs))

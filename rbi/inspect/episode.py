@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from pydantic import BaseModel
 
+from rbi.config.plain import RewardRule
 from rbi.inspect.shards import ShardReader
 from rbi.store.run import Run
 
@@ -30,14 +30,6 @@ class Part(NamedTuple):
     path: Path
     first_step: int
     rows: int
-
-
-class _RewardRule(BaseModel):
-    gamma: float = 1.0
-    reward_clip: tuple[float, float] | None = None
-    reward_scale: float = 1.0
-    life_cut: bool = False
-    termination_reward: float = 0.0
 
 
 class Episode:
@@ -63,8 +55,7 @@ class Episode:
     def fields(self) -> dict[str, np.ndarray]:
         """Everything but the observations, with one entry a step."""
         parts = [self._reader.fields(part.path, self.id, part.first_step) for part in self._parts]
-        names = [name for name in parts[0] if name != "observation" and all(name in part for part in parts)]
-        return {name: np.concatenate([part[name] for part in parts])[: len(self)] for name in names}
+        return {name: np.concatenate([part[name] for part in parts])[: len(self)] for name in _shared(parts)}
 
     @property
     def actions(self) -> np.ndarray:
@@ -93,7 +84,7 @@ class Episode:
         """What `value` tries to predict: discounted, clipped and cut as the run's settings say."""
         from rbi.agents.rewards import monte_carlo_returns  # A plain listing need not load every agent.
 
-        return monte_carlo_returns(self.fields, _RewardRule.model_validate(self._run.manifest.config))
+        return monte_carlo_returns(self.fields, RewardRule.model_validate(self._run.manifest.config))
 
     @property
     def caveat(self) -> str | None:
@@ -122,9 +113,18 @@ class Episode:
             name: np.concatenate(
                 [fields[name][max(0, begin - first) : end - first] for fields, first in found]
             )
-            for name in found[0][0]
-            if name != "observation"
+            for name in _shared([fields for fields, _ in found])
         }
+
+
+def _shared(parts: Sequence[dict[str, np.ndarray]]) -> list[str]:
+    """The fields that every part has, in one shape."""
+    return [
+        name
+        for name, first in parts[0].items()
+        if name != "observation"
+        and all(name in part and part[name].shape[1:] == first.shape[1:] for part in parts)
+    ]
 
 
 class Observations:

@@ -1,6 +1,7 @@
-"""What a learner's job does beside learning: keeps an evaluator going, and watches the queue for players."""
+"""What a learner's job does beside learning: keeps an evaluator going, watches the queue, and logs."""
 
 import contextlib
+import logging
 import math
 import os
 import shutil
@@ -10,11 +11,15 @@ from rbi.agents.settings import AgentSettings
 from rbi.launch.children import Child
 from rbi.launch.slurm import queue
 from rbi.launch.slurm.commands import SlurmError
-from rbi.machine.identity import slurm_job
+from rbi.machine.identity import is_supervised, slurm_job
+from rbi.machine.interval import Interval
 from rbi.machine.shutdown import Shutdown
 from rbi.store.lease import Lease
 from rbi.store.run import Run
 
+log = logging.getLogger(__name__)
+
+_LOG_SECONDS = 30
 _EVALUATOR_EXIT_SECONDS = 5
 _QUEUE_SECONDS = 60  # Sites ask that squeue is called sparingly.
 
@@ -23,12 +28,16 @@ class JobHost:
     def __init__(self, run: Run, settings: AgentSettings, lease: Lease, shutdown: Shutdown) -> None:
         self._run, self._settings, self._lease, self._shutdown = run, settings, lease, shutdown
         self._evaluator: Child | None = None
+        self._log_line = Interval(math.inf if is_supervised() else _LOG_SECONDS)  # A parent shows it.
         self._on_slurm = bool(slurm_job()) or os.path.isdir(run.logs)
         self._asked_at, self._players_queued = -math.inf, False
         self._interval = min(_QUEUE_SECONDS, (settings.learner.give_up_seconds or math.inf) / 4)
 
     def tend(self, evaluator_job_alive: bool) -> None:
         self._look_at_queue()
+        if self._log_line.has_passed():
+            progress = self._lease.progress
+            log.info("%s  %s", progress.summary, progress.reason or progress.state)
         if self._shutdown.requested:
             return
         if evaluator_job_alive or not self._settings.eval.cpu_share:

@@ -10,8 +10,18 @@ from rbi.config.bundled import locate_run
 from rbi.config.own_code import describe, extend_import_path
 from rbi.config.resume import check_resumable
 from rbi.config.settings import EnvSettings
-from rbi.config.sources import Tree, config_path, merge, read_config, read_overrides
+from rbi.config.sources import (
+    Tree,
+    config_path,
+    flatten,
+    merge,
+    parse_file,
+    preset_paths,
+    read_config,
+    read_overrides,
+)
 from rbi.config.spaces import Spaces
+from rbi.config.validation import InvalidSettingsError, validate
 from rbi.envs.make import canonical_id, probe_spaces
 from rbi.errors import UsageError
 from rbi.launch.offline import check_sources
@@ -23,7 +33,15 @@ from rbi.store.run import Run
 
 
 def load_settings(config: str, overrides: Sequence[str] = ()) -> AgentSettings:
-    return _resolve(read_config(config), overrides, config_path(config).parent)
+    path = config_path(config)
+    try:
+        return _resolve(read_config(config), overrides, path.parent)
+    except InvalidSettingsError as error:
+        if path in preset_paths().values() or not path.is_file():  # A pipe cannot be read again.
+            raise
+        overridden = flatten(read_overrides(overrides))
+        lines = {key: line for key, line in parse_file(config).lines.items() if key not in overridden}
+        raise error.with_lines(str(path), lines) from None
 
 
 def stored_settings(run: Run, overrides: Sequence[str] = ()) -> AgentSettings:
@@ -52,7 +70,7 @@ def _check_own_networks(settings: AgentSettings, spaces: Spaces) -> None:
         return
     from rbi.agents.interface import build_agent
 
-    parse_settings(settings.model_dump(mode="json"))  # Its defaults too must survive being stored.
+    validate(settings.model_dump(mode="json"), type(settings), {})  # Its defaults must survive being stored.
     try:
         build_agent(settings, spaces)
     except UsageError:
@@ -128,7 +146,5 @@ def _resolve(tree: Tree, overrides: Sequence[str], *nearby: Path) -> AgentSettin
 def _check_agrees(run: Run, settings: AgentSettings) -> None:
     config = run.manifest.config
     if config["agent"] == settings.agent:  # Else the stored agent's code need not run.
-        config = parse_settings(config).model_dump(
-            mode="json"
-        )  # Keys that are newer than the run take defaults.
+        config = parse_settings(config).model_dump(mode="json")  # Newer keys take their defaults.
     check_resumable(config, settings.model_dump(mode="json"))

@@ -145,18 +145,13 @@ class Learner:
             return Ending("finished", self._stop_request)
         if self._solitude.too_long:
             return Ending("interrupted", "gave up: no player, live or queued, for learner.give_up_seconds")
-        if stop.score is not None and latest and latest.mean >= stop.score:
-            return Ending("finished", f"an evaluation mean of {latest.mean:g} reached stop.score")
-        reached = {
-            "updates": self._effort.updates >= (stop.updates or math.inf),
-            "minutes": self._seconds >= 60 * (stop.minutes or math.inf),
-            # The updates that those steps have paid for are made first.
-            "env_steps": self._intake.ledger.env_steps >= (stop.env_steps or math.inf)
-            and not self._can_update(),
-        }
-        return next(
-            (Ending("finished", f"reached stop.{key}", True) for key in reached if reached[key]), None
-        )
+        # The updates that the steps have paid for are made first.
+        env_steps = 0 if self._can_update() else self._intake.ledger.env_steps
+        score = latest.mean if latest else None
+        reached = stop.first_reached(env_steps, self._effort.updates, self._seconds, score)
+        if reached == "score":
+            return Ending("finished", f"an evaluation mean of {score:g} reached stop.score")
+        return Ending("finished", f"reached stop.{reached}", evaluate=True) if reached else None
 
     def _poll(self) -> None:
         self.training.team.listen()

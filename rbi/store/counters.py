@@ -5,6 +5,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from rbi.errors import DamagedFileError
 from rbi.store import files
 
 BLOCK_SIZE = 1000
@@ -44,5 +45,8 @@ class Counter:
         return block
 
     def _proposal(self) -> int:
-        text = files.read_if_present(self._folder / "next", limit=12) or b""
+        try:
+            text = files.read_if_present(self._folder / "next", limit=12) or b""
+        except DamagedFileError:
+            return 0
         return int(text) if text.isdigit() else 0

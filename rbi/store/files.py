@@ -4,10 +4,11 @@ import contextlib
 import errno
 import os
 import secrets
+import stat
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import BinaryIO, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
@@ -16,6 +17,7 @@ from rbi.errors import DamagedFileError
 Record = TypeVar("Record", bound=BaseModel)
 
 MAX_RECORD_BYTES = 16 << 20
+MAX_FILE_BYTES = 16 << 30
 _STALE_ATTEMPTS = 5
 _SERVER_TICK_SECONDS = 0.02
 _PASSING = {
@@ -78,15 +80,24 @@ def refresh_way_to(folder: Path) -> None:
         refresh(step)
 
 
-def read_if_present(path: Path, limit: int = -1, *, refreshed: bool = False) -> bytes | None:
-    """Read the newest content of a file, up to `limit` bytes. `refreshed`: its folder was just opened."""
+@contextlib.contextmanager
+def open_plain(path: Path, limit: int = MAX_FILE_BYTES) -> Iterator[BinaryIO]:
+    """Open for reading, unless it is too large, or a pipe or device that might never end."""
+    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+        status = os.fstat(file.fileno())
+        if not stat.S_ISREG(status.st_mode) or status.st_size > limit:
+            raise DamagedFileError(path, f"it must be a plain file of at most {limit / 2**20:g} MiB")
+        yield file
+
+
+def read_if_present(path: Path, limit: int = MAX_FILE_BYTES, *, refreshed: bool = False) -> bytes | None:
+    """Read the newest content of a file. `refreshed`: its folder was just opened."""
     for attempt in range(1, _STALE_ATTEMPTS + 1):
         if attempt > 1 or not refreshed:
             refresh(path.parent)
         try:
-            with path.open("rb") as file:
-                size = os.fstat(file.fileno()).st_size
-                return file.read(limit if 0 <= limit < size else -1)
+            with open_plain(path, limit) as file:
+                return file.read()
         except (FileNotFoundError, NotADirectoryError):
             break
         except OSError as error:
@@ -158,4 +169,4 @@ def read_status(path: Path, kind: type[Record], *, refreshed: bool = False) -> R
 
 def first_problem(error: ValidationError) -> str:
     details = error.errors()[0]
-    return " ".join([*map(str, details["loc"]), details["msg"]])
+    return " ".join([*map(str, details["loc"]), details["msg"].removeprefix("Value error, ")])

@@ -62,6 +62,8 @@ def decode(png: bytes | memoryview, shape: FrameShape) -> np.ndarray:
             raise FilmstripError("a filmstrip has too few pixels")
         if raw[::line] == bytes(lines):  # Each line starts with its filter.
             return np.ndarray((count, *shape), np.uint8, raw, 1, (height * line, line, channels, 1))
+    if channels == 1 and png[_FORMAT_AT] == _PLAIN_FORMATS[3]:
+        raise FilmstripError("a filmstrip of grey frames is in colour")
     return _decode_any_png(png, channels).reshape(count, *shape)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from rbi.store import files
 from rbi.store.run import Run
 
 log = logging.getLogger(__name__)
@@ -43,7 +44,7 @@ def read_metrics(run: Run, role: str, offsets: dict[Path, int] | None = None) ->
     """
     offsets = {} if offsets is None else offsets
     for path in sorted(run.metrics.glob(f"{role}-*.jsonl"), key=lambda path: (len(path.name), path.name)):
-        with path.open("rb") as file:
+        with files.open_plain(path) as file:
             file.seek(offsets.get(path, 0))
             for line in iter(lambda: file.readline(_LONGEST_LINE), b""):
                 if not line.endswith(b"\n") and len(line) < _LONGEST_LINE:

@@ -42,6 +42,15 @@ class Progress(BaseModel):
     updates_per_second: float = 0.0
     metrics: dict[str, float] = {}
 
+    @property
+    def summary(self) -> str:
+        parts = [f"steps {self.env_steps:,}", f"updates {self.updates:,}"]
+        formats = {"score": "score {:.4g}", "loss": "loss {:.3g}", "steps_per_second": "{:,.0f} steps/s"}
+        parts += [text.format(self.metrics[name]) for name, text in formats.items() if name in self.metrics]
+        if self.latest_evaluation:
+            parts.append(f"eval {self.latest_evaluation.mean:.4g}")
+        return "  ".join(parts)
+
 
 class LeaseRecord(BaseModel):
     lease: int

@@ -6,8 +6,9 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, field_validator
 
+from rbi.config.plain import PlainSettings
 from rbi.config.settings import Settings
 from rbi.config.spaces import Spaces
 from rbi.errors import DamagedFileError, UsageError
@@ -37,6 +38,12 @@ class Manifest(_Version):
     config: dict[str, Any]
     spaces: Spaces
     packages: dict[str, str]
+
+    @field_validator("config")
+    @classmethod
+    def _has_what_readers_need(cls, config: dict[str, Any]) -> dict[str, Any]:
+        PlainSettings.model_validate(config)
+        return config
 
 
 class _StopRequest(BaseModel):

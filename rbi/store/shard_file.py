@@ -19,6 +19,7 @@ from rbi.store.shard import STEP_FIELDS, Shard, ShardMeta
 
 MAX_STRIP_BYTES = 1 << 30
 """The most that one filmstrip may claim to inflate to."""
+_META_BYTES, _META_BYTES_PER_ROW = 1 << 20, 512
 _MOST_INFLATION = 1032 * 24  # Deflate's limit, times that of a one-bit palette.
 
 _PARSE_ERRORS = (
@@ -75,7 +76,7 @@ def read_shard(path: Path) -> Shard:
 
 def read_shard_meta(path: Path) -> ShardMeta:
     try:
-        with path.open("rb") as file, _open_archive(file, path) as archive:
+        with files.open_plain(path) as file, _open_archive(file, path) as archive:
             return _read_meta(archive)
     except FileNotFoundError:
         raise
@@ -85,7 +86,7 @@ def read_shard_meta(path: Path) -> ShardMeta:
 
 def read_shard_fields(path: Path) -> tuple[ShardMeta, dict[str, np.ndarray]]:
     """Read the arrays, and leave the frames on disk."""
-    with path.open("rb") as file, _open_archive(file, path) as archive:
+    with files.open_plain(path) as file, _open_archive(file, path) as archive:
         meta = _read_meta(archive)
         fields = {name: _read_array(archive, name) for name in meta.fields}
         _check_fields(meta, fields)
@@ -117,8 +118,11 @@ def _read(archive: zipfile.ZipFile, name: str) -> bytes:
 
 
 def _read_meta(archive: zipfile.ZipFile) -> ShardMeta:
+    most_rows = archive.getinfo("terminated.npy").file_size
+    if archive.getinfo("meta.json").file_size > _META_BYTES + _META_BYTES_PER_ROW * most_rows:
+        raise ValueError(f"meta.json may have {_META_BYTES >> 20} MiB, and {_META_BYTES_PER_ROW} bytes a row")
     meta = ShardMeta.model_validate_json(_read(archive, "meta.json"))
-    if meta.rows > archive.getinfo("action.npy").file_size:
+    if meta.rows > most_rows:
         raise ValueError(f"it claims {meta.rows} rows, which its arrays cannot hold")
     return meta
 
@@ -147,6 +151,8 @@ def _check_fields(meta: ShardMeta, fields: dict[str, np.ndarray]) -> None:
     for name, array in fields.items():
         if len(array) != meta.rows:
             raise ValueError(f"{name}.npy has {len(array)} rows, not {meta.rows}")
+        if name in STEP_FIELDS and (array.ndim, array.dtype) != (1, STEP_FIELDS[name]):
+            raise ValueError(f"{name}.npy does not hold one {STEP_FIELDS[name]} a row")
 
 
 def _check_sizes(shard: Shard) -> None:

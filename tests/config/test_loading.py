@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 from rbi.agents import AGENTS
@@ -34,7 +36,11 @@ def test_exponents_are_numbers(load):
         CLEAN.replace("1000000", "1_000_000"),
         CLEAN.replace("r2d2", "R2D2"),
         CLEAN.replace("ALE/Pong-v5", "pong"),
+        CLEAN.replace("ALE/Pong-v5", "Pong"),
+        CLEAN.replace("ALE/Pong-v5", "PongNoFrameskip-v4"),
+        CLEAN.replace("0.0001", "1e-4"),
         CLEAN + "player:\n",
+        CLEAN + "player:\nplayer.envs: 16\n",
         CLEAN + "double: yes\n",
     ],
 )
@@ -46,7 +52,13 @@ def test_files_as_people_save_them_give_the_clean_files_settings(load, content):
     ("content", "message"),
     [
         (CLEAN + "lr: 1\n", "line 7.*duplicate key"),
-        (CLEAN + "env.id: CartPole-v1\n", "'env.id' is set twice"),
+        (CLEAN + "env.id: CartPole-v1\n", "line 7: duplicate key 'env.id', which line 4 sets too"),
+        (CLEAN + "stop:\n  minutes: 1\n", "line 7.*duplicate key"),
+        (CLEAN + "lr.start: 1\n", "line 7: 'lr' is a section here, and a value on line 2"),
+        (CLEAN + "player.envs: 2\nplayer: 3\n", "line 8: duplicate key 'player'"),
+        (CLEAN + "player:\n  envs: 1,000\n", "line 8: player.envs = '1,000': should be a valid integer"),
+        (CLEAN + "gama: 0.9\n", "line 7: Unknown key 'gama'.*'gamma'"),
+        (CLEAN + "x." * 400 + "x: 1\n", "line 7: a config may nest 12 deep"),
         (CLEAN + "player: [\n", "line 8"),
         (CLEAN + "player: 3\n", "'player' is a section"),
         (CLEAN + "seed: true\n", "seed = True: cannot be true or false"),
@@ -64,6 +76,24 @@ def test_files_as_people_save_them_give_the_clean_files_settings(load, content):
 def test_a_bad_file_gets_its_cause(load, content, message):
     with pytest.raises(UsageError, match=message):
         load(content)
+
+
+def test_a_bad_override_is_not_blamed_on_the_file(load):
+    with pytest.raises(UsageError, match=r"^lr = -1"):
+        load(CLEAN, "lr=-1")
+
+
+def test_bare_switches_reach_an_environment_as_switches_and_dates_as_text(load):
+    kwargs = load("agent: apex\nenv.id: X\nenv.kwargs: {a: no, b: 'no', on: [Yes], d: 2024-01-02}").env.kwargs
+    assert kwargs == {"a": False, "b": "no", "on": [True], "d": "2024-01-02"}
+
+
+def test_a_tilde_in_a_path_is_the_home_folder(load, monkeypatch):
+    monkeypatch.setenv("HOME", "/home/me")
+    monkeypatch.setattr("sys.path", list(sys.path))
+    settings = load(CLEAN + "python_path: ~/code\noffline.runs: ~/run\nslurm.python: ~/bin/python")
+    assert (settings.python_path, settings.offline.runs) == (("/home/me/code",), ("/home/me/run",))
+    assert settings.slurm.python == "/home/me/bin/python"
 
 
 def test_a_later_override_wins_and_leaves_the_rest_of_its_section():

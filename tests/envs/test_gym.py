@@ -56,5 +56,5 @@ def test_a_minatar_game_is_an_image_and_repeats_from_its_seed():
 def test_without_minatar_the_message_says_how_to_install_it(monkeypatch):
     monkeypatch.setattr(gymnasium, "registry", {})
     monkeypatch.setitem(sys.modules, "minatar.gym", None)
-    with pytest.raises(UsageError, match="pip install minatar"):
+    with pytest.raises(UsageError, match=r"pip install 'rbi\[minatar]'"):
         probe_spaces(EnvSettings(id="MinAtar/Breakout-v1"))

@@ -1,5 +1,5 @@
 import errno
-import pathlib
+import os
 
 import numpy as np
 import pytest
@@ -23,15 +23,16 @@ def test_a_failed_write_leaves_the_old_content_and_no_temporary_file(tmp_path, m
 
 def test_a_stale_file_handle_is_tried_again(tmp_path, monkeypatch):
     (tmp_path / "file").write_bytes(b"content")
-    failures, real_open = [OSError(errno.ESTALE, "Stale file handle")] * 2, pathlib.Path.open
+    failures, real_open = [OSError(errno.ESTALE, "Stale file handle")] * 2, os.open
 
     def stale_at_first(path, *arguments):
-        if failures:
+        if failures and str(path).endswith("file"):
             raise failures.pop()
         return real_open(path, *arguments)
 
-    monkeypatch.setattr(pathlib.Path, "open", stale_at_first)
+    monkeypatch.setattr(os, "open", stale_at_first)
     assert files.read_if_present(tmp_path / "file") == b"content"
+    assert not failures
 
 
 def failing_writes(*codes):

@@ -145,19 +145,10 @@ def _make_wait(jobs: list[queue.Job], learner: str) -> None:
 
 
 def _reached_stop(run: Run, settings: AgentSettings) -> str | None:
-    progress, stop = read_progress(run), settings.stop
-    latest = progress.latest_evaluation
-    reached = {
-        "env_steps": progress.env_steps,
-        "updates": progress.updates,
-        "minutes": progress.seconds / 60,
-        "score": latest and latest.mean,
-    }
-    for key, value in reached.items():
-        limit = getattr(stop, key)
-        if progress.state == "finished" and None not in (limit, value) and value >= limit:
-            return f"stop.{key}"
-    return None
+    progress = read_progress(run)
+    score = progress.latest_evaluation.mean if progress.latest_evaluation else None
+    reached = settings.stop.first_reached(progress.env_steps, progress.updates, progress.seconds, score)
+    return f"stop.{reached}" if reached and progress.state == "finished" else None
 
 
 def _remove_unused(path: Path, keep_folder: bool) -> None:
