@@ -1,4 +1,4 @@
-"""Runs the scripts of peers/ in an environment of their own, so that rbi's never depends on a peer."""
+"""Runs the scripts of peers/ in environments of their own, so that rbi's never depends on a peer."""
 
 import contextlib
 import functools
@@ -8,21 +8,30 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-PEERS = Path(__file__).with_name("peers")
+PEERS = Path(__file__).resolve().with_name("peers")
+
+
+_INSTALLS = {
+    "shared": [["-r", "requirements.txt"]],
+    # It needs an older Gymnasium and numpy than the others.
+    "sample_factory": [["-r", "sample_factory.txt"], ["--no-deps", "sample-factory==2.1.1"]],
+}
 
 
 @functools.cache
-def _python() -> Path:
-    python = PEERS / ".venv/bin/python"
-    if not python.exists():
-        subprocess.run([sys.executable, "-m", "venv", PEERS / ".venv"], check=True)
-    install = ["install", "--quiet", "--disable-pip-version-check", "-r", str(PEERS / "requirements.txt")]
-    subprocess.run([python, "-m", "pip", *install], check=True)
+def _python(environment: str) -> Path:
+    folder = PEERS / ".venv" / environment
+    if not (python := folder / "bin/python").exists():
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+    install = [str(python), "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+    for arguments in _INSTALLS[environment]:
+        subprocess.run([*install, *arguments], check=True, cwd=PEERS)
     return python
 
 
 def command(script: str, *arguments: object) -> list[str]:
-    return [str(word) for word in (_python(), PEERS / script, *arguments)]
+    python = _python("sample_factory" if script.startswith("sample_factory") else "shared")
+    return [str(word) for word in (python, PEERS / script, *arguments)]
 
 
 @contextlib.contextmanager

@@ -1,10 +1,5 @@
-"""rbi beside Stable-Baselines3 and TorchRL, on the same work. Run it on an idle machine.
+"""rbi beside Stable-Baselines3 and TorchRL, on the same work."""
 
-python benchmarks/systems.py                 all of it, which rewrites the table of docs/performance.md
-python benchmarks/systems.py throughput      one part
-"""
-
-import argparse
 import os
 import signal
 import subprocess
@@ -24,15 +19,12 @@ from rbi.bench.measuring import Result, alternate
 from rbi.bench.recordings import MS_PACMAN, record
 from rbi.bench.space import measure_disk, measure_memory
 from rbi.envs.make import probe_spaces
-from rbi.machine.compute import prepare_for_compute
 from rbi.machine.resources import available_memory
 from rbi.replay.loader import Loader
 from rbi.replay.replay import Replay
 from rbi.store.progress import read_progress
 from rbi.store.run import Run
 
-PAGE = Path(__file__).parents[1] / "docs/performance.md"
-MARK = "<!-- Written by benchmarks/systems.py -->\n"
 SMALL, LARGE = 400_000, 4_000_000
 ROUND_SECONDS = 4
 PLAIN_DQN = [
@@ -127,25 +119,6 @@ def throughput(folder: Path) -> list[Result]:
     ]
 
 
-def main() -> None:
-    parts = {part.__name__: part for part in (throughput, storage, scaling)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("part", nargs="?", choices=parts)
-    only, lines = (
-        parser.parse_args().part,
-        ["| what | rbi | beside | ratio | target | met |", "|---" * 6 + "|"],
-    )
-    for name in [only] if only else parts:
-        if name != "throughput":  # Whose processes would inherit the limit.
-            prepare_for_compute(1)
-        with tempfile.TemporaryDirectory() as folder:
-            for result in parts[name](Path(folder)):
-                lines.append(f"| {' | '.join(result.as_row())} |")
-                print(lines[-1], flush=True)
-    if not only:
-        before, _, after = PAGE.read_text().split(MARK)
-        PAGE.write_text(MARK.join([before, "\n".join(lines) + "\n", after]))
-
-
-if __name__ == "__main__":
-    main()
+def measure(part: Callable[[Path], list[Result]]) -> list[Result]:
+    with tempfile.TemporaryDirectory() as folder:
+        return part(Path(folder))

@@ -1,0 +1,70 @@
+"""Sample Factory on Pong, with the settings of its Atari example. Its weights are evaluated afterwards."""
+
+import argparse
+import os
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import racing
+import torch
+from sample_factory.algo.utils.make_env import make_env_func_batched
+from sample_factory.algo.utils.rl_utils import prepare_and_normalize_obs
+from sample_factory.model.actor_critic import create_actor_critic
+from sample_factory.train import run_rl
+from sample_factory.utils.attr_dict import AttrDict
+from sf_examples.atari.atari_utils import make_atari_env
+from sf_examples.atari.train_atari import parse_atari_args, register_atari_components
+
+ENVS = 8  # As in the example, which has a worker for each. Its guide asks for one worker a core.
+
+
+def train(arguments: argparse.Namespace, folder: str) -> Any:
+    workers, seconds = min(ENVS, len(os.sched_getaffinity(0))), round(60 * arguments.minutes)
+    options = {
+        "env": "atari_pong",
+        "device": "cpu",
+        "seed": arguments.seed,
+        "train_dir": folder,
+        "num_workers": workers,
+        "num_envs_per_worker": ENVS // workers,
+        "train_for_seconds": seconds,
+        "save_milestones_sec": seconds // racing.EVALUATIONS,
+    }
+    register_atari_components()
+    config = parse_atari_args([f"--{name}={value}" for name, value in options.items()])
+    if run_rl(config):
+        raise SystemExit("Sample Factory has failed.")
+    return config
+
+
+def evaluate(arguments: argparse.Namespace, config: Any, began: float) -> None:
+    spaces = make_env_func_batched(config, AttrDict(worker_index=0, vector_index=0, env_id=0))
+    network = create_actor_critic(config, spaces.observation_space, spaces.action_space).eval()
+    envs = [make_atari_env(config.env, config, None) for _ in range(arguments.games)]
+
+    @torch.no_grad()
+    def act(frames: np.ndarray) -> np.ndarray:
+        inputs = prepare_and_normalize_obs(network, {"obs": torch.from_numpy(frames)})
+        return network(inputs, torch.zeros(len(frames), 1))["action_logits"].argmax(1).numpy()
+
+    folder = Path(config.train_dir)
+    # By name, since the last checkpoint may also be a milestone.
+    saved = {
+        p.name: p for p in [*folder.rglob("milestones/*.pth"), max(folder.rglob("checkpoint_p0/c*.pth"))]
+    }
+    for _, path in sorted(saved.items()):
+        checkpoint = torch.load(path, weights_only=False)  # Written a moment ago, by the code above.
+        network.load_state_dict(checkpoint["model"])
+        mean, steps = racing.mean_score(envs, act), checkpoint["env_steps"] // config.env_frameskip
+        racing.report(arguments.out, (path.stat().st_mtime - began) / 60, steps, mean)
+        if mean >= arguments.score:
+            return
+
+
+if __name__ == "__main__":
+    given, start = racing.read_arguments(__doc__), time.time()
+    with tempfile.TemporaryDirectory() as temporary:
+        evaluate(given, train(given, temporary), start)
