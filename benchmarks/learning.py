@@ -122,13 +122,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*", default=["*"], help="checks to run; * matches anything")
     parser.add_argument("--runs", type=Path, help="keep the run folders here, and resume those that exist")
+    parser.add_argument("--seeds", type=int, nargs="+", help="only these of each check's seeds")
     arguments = parser.parse_args()
     chosen = [check for check in CHECKS if any(fnmatch.fnmatch(check.name, n) for n in arguments.names)]
     if not chosen:
         parser.error(f"no check matches. There are: {', '.join(check.name for check in CHECKS)}")
     missed = False
     for check in chosen:
-        for seed in check.seeds:
+        for seed in (seed for seed in check.seeds if not arguments.seeds or seed in arguments.seeds):
             with tempfile.TemporaryDirectory() as temporary:
                 folder = (arguments.runs or Path(temporary)) / f"{check.name}-{seed}"
                 if not check.peer:

@@ -25,7 +25,7 @@ class TrainingDisplay:
 
 def describe_evaluation(evaluation: Evaluation) -> str:
     sticky = f", sticky actions {evaluation.sticky_actions:g}" if evaluation.sticky_actions else ""
-    chosen = "".join(f", {plain(name)} {value:g}" for name, value in evaluation.choices.items())
+    chosen = "".join(f", {plain(name)} {value:g}" for name, value in evaluation.shown_choices.items())
     failed = f", after {evaluation.failed_games} failed games" * bool(evaluation.failed_games)
     return (
         f"mean {evaluation.mean:.5g} over {len(evaluation.scores)} games (std {evaluation.std:.3g}, "

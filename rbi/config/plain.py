@@ -9,7 +9,7 @@ class _Plain(BaseModel):
     model_config = ConfigDict(strict=True)
 
 
-class _Env(_Plain):
+class _Env(_Plain):  # type: ignore[no-redef]  # The plugin names its own argument kwargs too.
     id: str
     kwargs: dict[str, Any]
 

@@ -191,6 +191,7 @@ class EvalSettings(Section):
         0.25, ge=0, le=1, description="Most of one core that evaluation takes during training. 0: none."
     )
     every_seconds: float = Field(60, ge=0, description="Least time between evaluations.")
+    from_steps: int = Field(0, ge=0, description="No evaluation before this many steps.")
     at_end: bool = Field(
         True, description="Evaluate the last weights when a step, update or time limit is hit."
     )

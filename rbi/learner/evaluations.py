@@ -32,7 +32,9 @@ class EvaluationPlan:
     def has_evaluator(self) -> bool:
         return self.job.alive or self._settings.cpu_share > 0
 
-    def request_if_due(self, version: int) -> None:
+    def request_if_due(self, version: int, env_steps: int) -> None:
+        if env_steps < self._settings.from_steps:
+            return
         share = self._settings.cpu_share
         rest = self._last_cpu_seconds / share if share and not self.job.alive else 0  # A job has its own CPU.
         if self.requested is None and time.monotonic() - self._requested_at >= max(

@@ -189,7 +189,7 @@ class Learner:
         if self._retention.over_budget():
             self._retention.delete_oldest(checkpoints.needed_from())
         self._collect_evaluation()
-        self._evaluations.request_if_due(self._version)
+        self._evaluations.request_if_due(self._version, self._intake.ledger.env_steps)
 
     def _note_company(self) -> None:
         self._solitude.note(self._intake.ledger.env_steps)

@@ -74,7 +74,7 @@ class Reporter:
         values = (
             evaluation.model_dump(include={"mean", "std", "min", "max", "mean_length"})
             | evaluation.diagnostics
-            | evaluation.choices
+            | evaluation.shown_choices
             | {f"{name}_mean": mean for name, mean in evaluation.variant_means.items()}
         )
         metrics = {f"eval/{name}": value for name, value in values.items()}

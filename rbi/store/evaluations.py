@@ -31,6 +31,10 @@ class Evaluation(BaseModel):
     folder: int | None
     """The folder under evaluation/ that holds its episodes, if they were stored."""
 
+    @property
+    def shown_choices(self) -> dict[str, float]:
+        return {name: value for name, value in self.choices.items() if not name.startswith("_")}
+
 
 def _result_path(run: Run, version: int) -> Path:
     return run.evaluation / "results" / f"{version}.json"

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import rbi
 from rbi.agents.agent57.retrace import retrace
-from rbi.agents.interface import build_agent
+from rbi.agents.interface import Percept, Seat, Standing, build_agent
 from rbi.agents.losses import pick
 from rbi.agents.networks import Sight
 from rbi.agents.returns import rescale, unscale
@@ -257,10 +257,32 @@ def test_the_evaluator_practises_apart_and_later_commands_use_its_best_arm(tmp_p
     evaluations = [evaluator.evaluate(snapshot, np.random.default_rng(seed)) for seed in range(4)]
     write_evaluation(run, 3, evaluations[-1])
 
-    assert [(each.choices, each.max) for each in evaluations] == [({"arm": 2}, 6 * 7)] * 4
+    assert [(each.shown_choices, each.max) for each in evaluations] == [({"arm": 2}, 6 * 7)] * 4
     stored = rbi.open_run(tmp_path).episodes(kind="evaluation")
     assert [episode.fields["arm"][0] for episode in stored] == [2] * 16
     assert [agent_with(run, read_snapshot(run, version)).chosen_arm for version in (2, 3)] == [0, 2]
+
+
+def test_an_evaluation_games_novelty_does_not_depend_on_the_games_before_it(tmp_path):
+    run = stored_run(tmp_path, "agent57-cartpole", shards=1)
+    snapshot, rng = read_snapshot(run, 1), np.random.default_rng(0)
+    evaluator = Evaluator(run, stored_settings(run), 2, store=False, shutdown=Shutdown())
+    write_evaluation(run, 1, evaluator.evaluate(snapshot, rng))
+    agent = agent_with(run, snapshot)
+    actor = agent.actor(Seat(0, 1, 1, rng, evaluation=True))
+    one, memory = np.zeros(1, int), torch.zeros(1, agent.memory_size)
+
+    @torch.no_grad()
+    def novelty(game):
+        percepts = (
+            Percept(one, seen[None, None], torch.zeros(1).long(), torch.zeros(1), one, one + step, False)
+            for step, seen in enumerate(game)
+        )
+        return [actor.act(each, memory, Standing()).recorded["intrinsic_reward"][0] for each in percepts]
+
+    game = torch.from_numpy(rng.normal(size=(20, 4))).float() / 10
+    first, _, again = novelty(game), novelty(50 * game), novelty(game)
+    assert first == again and min(first[1:]) > 0
 
 
 def test_a_second_opinion_takes_the_episodes_own_arm(tmp_path):

@@ -116,3 +116,10 @@ def test_a_game_has_several_spellings(name):
 def test_the_action_set_is_the_minimal_one():
     names = probe_spaces(EnvSettings(id="ALE/Breakout-v5")).action_names
     assert names == ("NOOP", "FIRE", "RIGHT", "LEFT")
+
+
+def test_a_cropped_frame_is_the_middle_of_a_taller_one():
+    tall, _ = play(one_game("Pong", frame_size=(68, 44)), 0, [2] * 30)
+    cropped, _ = play(one_game("Pong", frame_size=(52, 44), crop=(11, 5)), 0, [2] * 30)
+    assert cropped.shape == (31, 52, 44, 1)
+    assert np.array_equal(cropped, tall[:, 11:63])

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rbi.agents.agent57.bandit import Bandit
-from rbi.agents.agent57.curiosity import Curiosity, NoveltyNetworks
+from rbi.agents.agent57.curiosity import Curiosity, NoveltyNetworks, Scale
 from rbi.agents.agent57.retrace import retrace
 from rbi.agents.agent57.settings import Agent57Settings
 from rbi.agents.agent57.trainer import Agent57Trainer
@@ -67,6 +67,7 @@ class Agent57(Agent):
         self.evaluation_bandit = Bandit(
             settings.arms.count, bandit.evaluation_window, bandit.evaluation_epsilon, bandit.bonus
         )
+        self.practised: Curiosity | None = None
 
     def actor(self, seat: Seat) -> "CuriousActor":
         return CuriousActor(self, seat)
@@ -80,7 +81,17 @@ class Agent57(Agent):
         )
 
     def choose(self) -> dict[str, float]:
-        return {"arm": self.evaluation_bandit.best()}
+        """The networks read novelty, so a scale that drifted would make a game depend on those before it."""
+        scale = self.practised.scale._asdict() if self.practised else {}
+        return {"arm": self.evaluation_bandit.best()} | {f"_{name}": value for name, value in scale.items()}
+
+    @property
+    def chosen_scale(self) -> Scale | None:
+        return (
+            Scale(*(self.choices[f"_{name}"] for name in Scale._fields))
+            if "_distance" in self.choices
+            else None
+        )
 
     @property
     def chosen_arm(self) -> int:
@@ -142,7 +153,9 @@ class CuriousActor:
         settings, bandit = agent.settings, agent.settings.bandit
         self._agent, self._seat = agent, seat
         self._explorer = Explorer(settings.exploration, seat)
-        self._curiosity = Curiosity(agent.novelty, seat.envs, settings.novelty)
+        self._curiosity = Curiosity(agent.novelty, seat.envs, settings.novelty, agent.chosen_scale)
+        if seat.practice:
+            agent.practised = self._curiosity
         self._arms = np.full(seat.envs, agent.chosen_arm)
         self._in_play = np.zeros(seat.envs, bool)
         self._one_hot = np.eye(agent.spaces.action_size, dtype=np.float32)

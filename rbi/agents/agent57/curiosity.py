@@ -2,6 +2,7 @@
 
 import copy
 import math
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -49,24 +50,38 @@ class NoveltyNetworks(nn.Module):
         return (self.predictor(inputs) - self.random(inputs)).square().mean(-1)
 
 
-class Curiosity:
-    """One player's."""
+class Scale(NamedTuple):
+    """What novelty is relative to."""
 
-    def __init__(self, networks: NoveltyNetworks, envs: int, settings: NoveltySettings) -> None:
-        self._networks, self._settings = networks, settings
+    distance: float
+    surprise: float
+    surprise_std: float
+
+
+class Curiosity:
+    """One player's. Its scale follows what it has seen, unless that is `fixed`."""
+
+    def __init__(
+        self, networks: NoveltyNetworks, envs: int, settings: NoveltySettings, fixed: Scale | None = None
+    ) -> None:
+        self._networks, self._settings, self._fixed = networks, settings, fixed
         self._embedder = _Embedder(networks.embedding, envs)
-        self._memory = EpisodicMemory(envs, settings)
+        self._memory = EpisodicMemory(envs, settings, fixed.distance if fixed else None)
         self._surprises = Moments()
+
+    @property
+    def scale(self) -> Scale:
+        seen = self._surprises
+        return self._fixed or Scale(self._memory.mean_distance, float(seen.mean), math.sqrt(seen.variance))
 
     def rewards(self, envs: np.ndarray, inputs: Tensor, starting: np.ndarray, updates: int) -> np.ndarray:
         """For having reached these inputs [K, ...]. `updates` says which weights are in use."""
         episodic = self._memory.visit(envs, self._embedder.embed(envs, inputs, starting, updates), starting)
         surprise = self._networks.surprise(inputs).cpu().numpy()
         remembered = min(self._surprises.size, self._settings.lifelong_steps or math.inf)
-        self._surprises = seen = self._surprises._replace(size=remembered).merged(
-            Moments.of(surprise[~starting])
-        )
-        lifelong = 1 + (surprise - seen.mean) / np.sqrt(seen.variance) if seen.variance else 1
+        self._surprises = self._surprises._replace(size=remembered).merged(Moments.of(surprise[~starting]))
+        scale = self.scale
+        lifelong = 1 + (surprise - scale.surprise) / scale.surprise_std if scale.surprise_std else 1
         return (episodic * np.clip(lifelong, 1, self._settings.most_lifelong)).astype(np.float32)
 
 

@@ -11,14 +11,18 @@ _FIRST_ROOM = 64
 class EpisodicMemory:
     """One for all the environments of a player, which it searches together."""
 
-    def __init__(self, envs: int, settings: NoveltySettings) -> None:
-        self._settings = settings
+    def __init__(self, envs: int, settings: NoveltySettings, fixed_distance: float | None = None) -> None:
+        self._settings, self._fixed_distance = settings, fixed_distance
         self._seen = np.zeros(envs, np.int64)
         # Each is stored relative to its episode's first, which keeps the rounding in `_nearest` small.
         self._origins = np.zeros((envs, settings.embedding_size), np.float32)
         self._entries = np.zeros((envs, 0, settings.embedding_size), np.float32)
         self._half_squares = np.zeros((envs, 0), np.float32)  # Infinite where there is no entry.
         self._distances = Moments()
+
+    @property
+    def mean_distance(self) -> float:
+        return self._fixed_distance or float(self._distances.mean) or 1.0
 
     def visit(self, envs: np.ndarray, embeddings: np.ndarray, starting: np.ndarray) -> np.ndarray:
         """Remember embeddings [K, size], and return their novelty. An episode's first has none."""
@@ -47,7 +51,7 @@ class EpisodicMemory:
     def _novelty(self, distances: np.ndarray) -> np.ndarray:
         settings = self._settings
         self._distances = self._distances.merged(Moments.of(distances[np.isfinite(distances)]))
-        excess = (distances / (self._distances.mean or 1) - settings.cluster_distance).clip(min=0)
+        excess = (distances / self.mean_distance - settings.cluster_distance).clip(min=0)
         kernel = settings.kernel_epsilon / (excess + settings.kernel_epsilon)
         similarity = np.sqrt(kernel.sum(1)) + settings.pseudo_count
         return np.where(similarity > settings.most_similarity, 0, 1 / similarity)
