@@ -1,6 +1,8 @@
 """Wall time to a score in Pong: the preset `pong` through the real commands, and each peer's own recipe."""
 
 import json
+import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -8,6 +10,7 @@ import time
 from dataclasses import dataclass
 
 import peer_jobs
+from ale_py import roms
 
 import rbi
 
@@ -55,8 +58,9 @@ def run_rbi(who: str, seed: int, *overrides: str) -> Lap:
 
 
 def run_peer(who: str, minutes: float) -> Lap:
-    with tempfile.NamedTemporaryFile("r") as out:
+    with tempfile.NamedTemporaryFile("r") as out, tempfile.TemporaryDirectory() as games:
+        shutil.copy(str(roms.get_rom_path("pong")), games)  # Sample Factory's old ale-py comes with none.
         options = {"minutes": minutes, "score": SCORE, "seed": 1, "games": GAMES, "out": out.name}
         arguments = [*PEERS[who][1:], *(f"--{name}={value}" for name, value in options.items())]
-        subprocess.run(peer_jobs.command(*arguments), check=True)
+        subprocess.run(peer_jobs.command(*arguments), check=True, env=os.environ | {"ALE_PY_ROM_DIR": games})
         return Lap(who, 1, [tuple(json.loads(line)) for line in out])

@@ -1,4 +1,4 @@
-"""What the peers of benchmarks/pong.py share: their arguments, their evaluation and their report."""
+"""What the peers of benchmarks/race.py share: their arguments, their evaluation and their report."""
 
 import argparse
 import json

@@ -10,15 +10,23 @@ from typing import Any
 import numpy as np
 import racing
 import torch
+from sample_factory.algo.runners.runner import AlgoObserver, Runner
 from sample_factory.algo.utils.make_env import make_env_func_batched
 from sample_factory.algo.utils.rl_utils import prepare_and_normalize_obs
 from sample_factory.model.actor_critic import create_actor_critic
-from sample_factory.train import run_rl
+from sample_factory.train import make_runner
 from sample_factory.utils.attr_dict import AttrDict
 from sf_examples.atari.atari_utils import make_atari_env
 from sf_examples.atari.train_atari import parse_atari_args, register_atari_components
 
 ENVS = 8  # As in the example, which has a worker for each. Its guide asks for one worker a core.
+
+
+class Clock(AlgoObserver):
+    """Version 2.1.1 never advances the time that `train_for_seconds` limits."""
+
+    def on_training_step(self, runner: Runner, training_iteration_since_resume: int) -> None:
+        runner.total_train_seconds = time.time() - runner.start_time
 
 
 def train(arguments: argparse.Namespace, folder: str) -> Any:
@@ -34,8 +42,9 @@ def train(arguments: argparse.Namespace, folder: str) -> Any:
         "save_milestones_sec": seconds // racing.EVALUATIONS,
     }
     register_atari_components()
-    config = parse_atari_args([f"--{name}={value}" for name, value in options.items()])
-    if run_rl(config):
+    config, runner = make_runner(parse_atari_args([f"--{name}={value}" for name, value in options.items()]))
+    runner.register_observer(Clock())
+    if runner.init() or runner.run():
         raise SystemExit("Sample Factory has failed.")
     return config
 

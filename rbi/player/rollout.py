@@ -27,7 +27,7 @@ class Rollout:
         self.weights_version = self.failures = 0
         self._envs, self._next_number, self._episodes_left = envs, next_number, episodes
         self._spaces, self._seed_each_episode = agent.spaces, agent.settings.env.seed_each_episode
-        self._check = DecisionCheck(agent)
+        self._check = DecisionCheck(agent, seat.evaluation)
         set_precision(agent.networks.eval(), agent.settings.player.precision)
         self._actor = agent.actor(seat)
         self._seeds = seat.rng.spawn(1)[0]

@@ -83,11 +83,15 @@ def refresh_way_to(folder: Path) -> None:
 @contextlib.contextmanager
 def open_plain(path: Path, limit: int = MAX_FILE_BYTES) -> Iterator[BinaryIO]:
     """Open for reading, unless it is too large, or a pipe or device that might never end."""
-    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
-        status = os.fstat(file.fileno())
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        status = os.fstat(descriptor)
         if not stat.S_ISREG(status.st_mode) or status.st_size > limit:
             raise DamagedFileError(path, f"it must be a plain file of at most {limit / 2**20:g} MiB")
-        yield file
+        with open(descriptor, "rb", closefd=False) as file:
+            yield file
+    finally:
+        os.close(descriptor)
 
 
 def read_if_present(path: Path, limit: int = MAX_FILE_BYTES, *, refreshed: bool = False) -> bytes | None:

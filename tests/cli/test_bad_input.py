@@ -121,7 +121,7 @@ def test_help_imports_no_torch():
         ("rainbow", "v_min=100", "v_min (100) must be below v_max (100)"),
         ("rainbow", "rescale=true", "rescale applies to scalar values only"),
         ("apex", "c_min=0.5", "'c_min' for agent apex. It is a setting of rbi, rbi_rnn."),
-        ("ppo", "network.lstm=8", "'network.lstm' for agent ppo. It is a setting of r2d2, rbi_rnn."),
+        ("ppo", "network.lstm=8", "'network.lstm' for agent ppo. It is a setting of r2d2, rbi_rnn, agent57."),
         ("ppo", "max_lag=0", "max_lag = 0"),
         ("ppo", "learner.workers=2", "learner.workers must be 0 for ppo"),
     ],

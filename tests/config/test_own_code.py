@@ -107,7 +107,7 @@ def test_an_encoder_gets_each_part_stacked_and_channels_first_and_is_trained(tmp
     spy = next(module for module in rig.agent.networks.modules() if isinstance(module, Spy))
     before = spy.out.weight.clone()
     rig.agent.trainer().update(rig.batch(), 0, False)
-    assert Spy.seen == {
+    assert spy.seen == {
         "arm.0": (12,),
         "arm.1": (20,),
         "heat": (4, 4, 4),

@@ -187,7 +187,7 @@ def test_a_failed_evaluator_costs_no_training(tmp_path):
 def test_a_loss_that_is_not_finite_stops_the_run_and_publishes_nothing(tmp_path):
     run, settings, _ = start(tmp_path, "learner.snapshot_updates=1", "learner.checkpoint_seconds=1e-9")
     with (
-        pytest.raises(NotFiniteError, match="loss is not finite at update 3"),
+        pytest.raises(NotFiniteError, match="loss is not finite by update 3"),
         learner_on(run, settings) as it,
     ):
         learn_until(it, 2)

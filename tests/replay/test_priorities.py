@@ -70,7 +70,7 @@ def test_frequencies_match_priorities_after_updates_eviction_and_a_killed_worker
 def test_each_shard_is_read_from_the_folder_once(tmp_path, workers, monkeypatch):
     reads, read = [], files.read_if_present
 
-    def read_then_remove(path, limit=-1, **_):
+    def read_then_remove(path, limit=files.MAX_FILE_BYTES, **_):
         """A second read, by any process and any means, would find nothing."""
         data = read(path, limit)
         if data and path.suffix == ".npz":

@@ -97,12 +97,12 @@ def test_episodes_of_several_players_are_not_mixed(tmp_path):
 
 
 def test_too_little_memory_shrinks_the_replay_and_says_so(tmp_path, caplog):
-    config = scripted_settings("env.kwargs.shape=[64, 64, 4]", "replay.steps=100000")
+    config = scripted_settings("env.kwargs.shape=[4096]", "replay.steps=100000")
     rig = Rig(tmp_path, config, memory_limit=10 << 20)
     rig.play(40)
 
     assert "memory limits the replay" in caplog.text
-    assert rig.replay.rows * 64 * 64 * 4 < 10 << 20
+    assert rig.replay.rows * 4096 * 4 < 10 << 20
     assert_matches_play(rig, rig.batch())
 
 

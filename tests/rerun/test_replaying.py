@@ -170,7 +170,15 @@ def test_the_command_counts_the_steps_where_other_weights_choose_otherwise(tmp_p
     )
 
 
-@pytest.mark.parametrize("agent", AGENTS)
+def test_a_demo_with_continuous_actions_re_simulates(tmp_path):
+    run = stored_run(tmp_path / "run", "ddpg-pendulum", *SMALL, shards=1)
+    snapshot = read_snapshot(run, 2)
+    (ending,) = play_demos(run, agent_with(run, snapshot), snapshot, 1, 0, print)
+    episode = open_run(run.path).episode(ending.episode)
+    assert episode.actions.shape == (200, 1) and Simulation(run, episode).first_difference() is None
+
+
+@pytest.mark.parametrize("agent", [agent for agent in AGENTS if agent != "ddpg"])
 def test_a_demo_stores_each_decision_in_full_and_re_simulates(tmp_path, agent):
     run = stored_run(tmp_path / "run", f"{agent}-cartpole", *SMALL, shards=1)
     snapshot = read_snapshot(run, 2)

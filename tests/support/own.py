@@ -113,14 +113,12 @@ def nothing():
 class Spy(nn.Module):
     """An encoder that notes the shapes that it is given."""
 
-    seen = None
-
     def __init__(self, spaces, settings):
         super().__init__()
         self.out = nn.Linear(1, 3)
 
     def forward(self, inputs):
-        Spy.seen = {name: tuple(part.shape[1:]) for name, part in inputs.items()}
+        self.seen = {name: tuple(part.shape[1:]) for name, part in inputs.items()}
         return self.out(inputs["arm.0"][:, :1])
 
 

@@ -58,7 +58,7 @@ class Scripted(Agent):
         self.networks = nn.Linear(1, 1)
 
     def actor(self, seat):
-        return _Actor(seat.rng)
+        return _Actor(seat.rng, self.spaces.action_size)
 
     def trainer(self):
         return _Trainer(self)
@@ -68,14 +68,14 @@ class Scripted(Agent):
 
 
 class _Actor:
-    def __init__(self, rng):
-        self._rng = rng
+    def __init__(self, rng, actions):
+        self._rng, self._actions = rng, actions
 
     def act(self, percept, memory, standing):
         codes = [read_code(observation) for observation in percept.observations[-1].numpy()]
         priority = np.array([first_priority(*code) for code in codes], np.float32)
         memory = torch.tensor([memory_before(seed, step + 1) for seed, step in codes], dtype=torch.float32)
-        actions = self._rng.integers(3, size=len(codes))
+        actions = self._rng.integers(self._actions, size=len(codes))
         return Decision(actions, {"priority": priority}, memory, np.zeros(len(codes)))
 
 
