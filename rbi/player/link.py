@@ -58,7 +58,8 @@ class Link:
         self._abandonment = Abandonment(settings, shutdown)
         self._episodes = Counter(run.counters, "episode")
         self._metrics = MetricsLog(run, f"player-{self.player}")
-        self._tried_version = self._version = 0
+        self._version = 0
+        self._damaged_versions: set[int] = set()
 
     @property
     def env_steps(self) -> int:
@@ -100,13 +101,11 @@ class Link:
 
     def newer_weights(self) -> snapshots.Snapshot | None:
         wanted = self.progress.weights_version
-        if wanted <= self._tried_version:
+        if wanted <= self._version or wanted in self._damaged_versions:
             return None
-        snapshot = self._persist(lambda: snapshots.first_readable(self._run, [wanted], self._shutdown))
-        if (snapshot and snapshot.version >= wanted) or os.path.exists(
-            snapshots.snapshot_path(self._run, wanted)
-        ):
-            self._tried_version = wanted  # It is read or damaged. One that is not seen yet is tried again.
+        snapshot = self._persist(
+            lambda: snapshots.first_readable(self._run, [wanted], self._shutdown, self._damaged_versions)
+        )
         if snapshot is None or snapshot.version <= self._version:
             return None
         self._version = snapshot.version

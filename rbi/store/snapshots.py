@@ -53,18 +53,25 @@ def _read(path: Path) -> Snapshot:
     return Snapshot(weights=weights, **info)
 
 
-def first_readable(run: Run, preferred: Collection[int], shutdown: Shutdown) -> Snapshot | None:
-    """Read the first of these snapshots that is still there and whole, else the newest that is."""
+def first_readable(
+    run: Run, preferred: Collection[int], shutdown: Shutdown, damaged: set[int] | None = None
+) -> Snapshot | None:
+    """Read the first of these snapshots that is still there and whole, else the newest that is.
+
+    Those in `damaged` are skipped, and any that turn out so are added to it.
+    """
+    damaged = set() if damaged is None else damaged
 
     def candidates() -> Iterator[int]:
         yield from preferred
-        yield from (version for version in reversed(valid_versions(run)) if version not in preferred)
+        yield from reversed(valid_versions(run))  # On NFS, a preferred one may have appeared just now.
 
-    for version in candidates():
+    for version in (version for version in candidates() if version not in damaged):
         try:
             return read_patiently(_read, snapshot_path(run, version), shutdown)
         except DamagedFileError as error:
             log.warning("%s; it is skipped", error)
+            damaged.add(version)
         except FileNotFoundError:
             continue
     return None

@@ -104,6 +104,21 @@ def test_each_step_records_its_weights_and_a_damaged_snapshot_is_skipped(tmp_pat
     assert "2.safetensors is damaged" in caplog.text
 
 
+def test_a_snapshot_that_nfs_shows_just_after_a_look_is_read_at_the_next(tmp_path, monkeypatch):
+    run, settings, player = start(tmp_path, UNLIMITED)
+
+    def appear_after_listing(run):
+        snapshots.write_snapshot(run, snapshots.Snapshot(1, 1, 0, 0, weights))
+        return []
+
+    weights = export_state(build_agent(settings, run.spaces).networks)
+    monkeypatch.setattr(snapshots, "valid_versions", appear_after_listing)
+    player.link.progress = player.link.progress.model_copy(update={"weights_version": 1})
+    assert player.link.newer_weights() is None
+    assert player.link.newer_weights().version == 1
+    end(run, player)
+
+
 def test_a_player_never_holds_a_whole_shard_and_a_step_unpublished(tmp_path, monkeypatch):
     PLAYED.clear()
     run, _, player = start(tmp_path, UNLIMITED, "player.envs=3")
