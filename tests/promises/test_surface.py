@@ -1,0 +1,69 @@
+"""What a release offered stays. surface.txt lists it, and only ever gains lines."""
+
+import dataclasses
+import inspect
+from pathlib import Path
+
+import pytest
+import typer
+
+import rbi
+from rbi import extend
+from rbi.agents import AGENTS
+from rbi.cli import app
+from rbi.config.sources import preset_paths
+from rbi.config.validation import described_keys
+from rbi.inspect.catalogue import Query
+
+PROMISED = set(Path(__file__).with_name("surface.txt").read_text().splitlines())
+
+
+def commands():
+    for name, command in typer.main.get_command(app).commands.items():
+        arguments = [each for each in command.params if each.param_type_name == "argument"]
+        yield f"rbi {name}"
+        yield from (f"rbi {name}, argument {place}: {each.name}" for place, each in enumerate(arguments))
+        options = [each for each in command.params if each not in arguments]
+        yield from (f"rbi {name} {flag}" for each in options for flag in [*each.opts, *each.secondary_opts])
+
+
+def keys():
+    by_agent = {agent: {key for key, _ in described_keys(kind)} for agent, kind in AGENTS.items()}
+    shared = {key for key, _ in described_keys(extend.AgentSettings)}
+    yield from (f"key {key}" for key in shared)
+    yield from (f"key of {agent}: {key}" for agent, own in by_agent.items() for key in own - shared)
+    yield from (f"preset {name}" for name in preset_paths())
+    yield from (f"query {name}" for name in inspect.signature(Query).parameters)
+
+
+def members(name, thing):
+    yield name
+    if inspect.isfunction(thing) or dataclasses.is_dataclass(thing) or hasattr(thing, "_fields"):
+        parameters = [each for each in inspect.signature(thing).parameters.values() if each.name != "self"]
+        for place, each in enumerate(parameters):
+            where = "keyword" if each.kind == each.KEYWORD_ONLY else place
+            yield f"{name}({where}: {each.name}{'' if each.default is each.empty else '=...'})"
+    if inspect.isclass(thing) and not hasattr(thing, "_fields"):
+        built_by_rbi = name in ("rbi.Episode", "rbi.StoredRun")
+        for member, value in vars(thing).items():
+            own_constructor = member == "__init__" and value.__module__.startswith("rbi")
+            if (own_constructor and not built_by_rbi) or not member.startswith(("_", "model_")):
+                yield from members(f"{name}.{member}", value)
+
+
+@pytest.fixture(scope="module")
+def offered():
+    named = {
+        f"{module.__name__}.{name}": getattr(module, name)
+        for module in (rbi, extend)
+        for name in module.__all__
+    }
+    return {*commands(), *keys(), *(line for name, thing in named.items() for line in members(name, thing))}
+
+
+def test_nothing_that_was_offered_has_gone(offered):
+    assert sorted(PROMISED - offered) == []
+
+
+def test_all_that_is_offered_is_listed(offered):
+    assert not (new := sorted(offered - PROMISED)), "Add these to surface.txt:\n" + "\n".join(new)
