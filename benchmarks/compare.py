@@ -1,9 +1,10 @@
 """rbi beside other frameworks, on an idle machine. It rewrites the tables and plot of docs/performance.md.
 
-    python benchmarks/compare.py                     all of it: about three hours on two cores
+    python benchmarks/compare.py                     all of it: a few hours on two cores
     python benchmarks/compare.py systems pong        some parts
 
-A peer gets ten times the time of `pong`, so that part comes first, on the same machine.
+A peer gets ten times the time that `pong` took on the same kind of machine, so that part comes first.
+Each kind of machine has a table of its own.
 """
 
 import argparse
@@ -16,6 +17,7 @@ from typing import Any
 
 import race
 import systems
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from race import Lap
 
@@ -45,17 +47,15 @@ def our_minutes(laps: list[Lap]) -> float | None:
     return statistics.median(minutes) if minutes else None
 
 
-def run_race(who: str, stored: dict[str, Any]) -> None:
-    laps = [Lap(**lap) for lap in stored["laps"] if lap["who"] != who]
-    if stored["machine"] != this_machine():
-        laps = []
+def run_race(who: str, races: dict[str, Any]) -> None:
+    laps = [Lap(**lap) for lap in races.get(this_machine(), []) if lap["who"] != who]
     if who in OURS:
         laps += [race.run_rbi(who, seed, *OURS[who][2]) for seed in OURS[who][1]]
     elif minutes := our_minutes(laps):
         laps.append(race.run_peer(who, LEAD * minutes))
     else:
         raise SystemExit("`pong` has not been run on this machine, so a peer has no time limit.")
-    stored |= {"machine": this_machine(), "laps": [asdict(lap) for lap in laps]}
+    races[this_machine()] = [asdict(lap) for lap in laps]
 
 
 def run_systems(stored: dict[str, Any]) -> None:
@@ -69,7 +69,6 @@ def race_rows(laps: list[Lap]) -> list[list[str]]:
     rows, ours = [], our_minutes(laps)
     for who, (title, *_) in (OURS | race.PEERS).items():
         if not (own := [lap for lap in laps if lap.who == who]):
-            rows.append([title, "not run", "", "", "", ""])
             continue
         reached = all(lap.best >= race.SCORE for lap in own)
         ratio = statistics.median(lap.minutes for lap in own) / ours if ours and who in race.PEERS else None
@@ -91,9 +90,14 @@ def table(machine: str, header: list[str], rows: list[list[str]]) -> str:
     return f"On {machine}:\n\n" + "\n".join(lines) + "\n"
 
 
-def plot(laps: list[Lap]) -> Figure:
-    figure = Figure(figsize=(7, 3.6), layout="constrained")
-    axes = figure.subplots()
+def plot(races: dict[str, list[Lap]]) -> Figure:
+    figure = Figure(figsize=(7, 3.4 * len(races)), layout="constrained")
+    for place, (machine, laps) in enumerate(races.items(), 1):
+        draw_curves(figure.add_subplot(len(races), 1, place, title=machine), laps)
+    return figure
+
+
+def draw_curves(axes: Axes, laps: list[Lap]) -> None:
     for colour, who in enumerate(["pong", *race.PEERS]):
         for number, lap in enumerate(lap for lap in laps if lap.who == who):
             minutes, _, means = zip(*lap.curve, strict=True)
@@ -102,17 +106,17 @@ def plot(laps: list[Lap]) -> Figure:
     axes.axhline(race.SCORE, color="grey", linestyle=":")
     axes.set(xlabel="minutes", ylabel="evaluation mean in Pong", xlim=(0, None), ylim=(-22, 22))
     axes.legend(loc="center right")
-    return figure
 
 
 def publish(stored: dict[str, Any]) -> None:
     RESULTS.write_text(json.dumps(stored) + "\n")
-    laps, page = [Lap(**lap) for lap in stored["race"]["laps"]], DOCS / "performance.md"
+    races = {machine: [Lap(**lap) for lap in laps] for machine, laps in stored["races"].items()}
+    page = DOCS / "performance.md"
     parts = page.read_text().split(MARK)
-    if laps:
+    if races:
         header = ["who", "minutes", "steps", "best evaluation", "fresh games", "times our time"]
-        parts[1] = table(stored["race"]["machine"], header, race_rows(laps))
-        plot(laps).savefig(DOCS / "images/pong.png", dpi=110)
+        parts[1] = "\n".join(table(machine, header, race_rows(laps)) for machine, laps in races.items())
+        plot(races).savefig(DOCS / "images/pong.png", dpi=110)
     if rows := stored["systems"]["rows"]:
         parts[3] = table(
             stored["systems"]["machine"], ["what", "rbi", "beside", "ratio", "target", "met"], rows
@@ -127,14 +131,14 @@ def main() -> None:
     chosen = parser.parse_args().parts or parts
     if unknown := set(chosen) - set(parts):
         parser.error(f"there is no part {min(unknown)}. There are: {', '.join(parts)}")
-    stored = {"race": {"machine": "", "laps": []}, "systems": {"machine": "", "rows": []}}
+    stored: dict[str, Any] = {"races": {}, "systems": {"machine": "", "rows": []}}
     if RESULTS.exists():
         stored = json.loads(RESULTS.read_text())
     for part in (part for part in parts if part in chosen):
         if part == "systems":
             run_systems(stored["systems"])
         else:
-            run_race(part, stored["race"])
+            run_race(part, stored["races"])
         publish(stored)
 
 

@@ -2,19 +2,20 @@
 agent: apex
 env:
   id: ALE/Pong-v5
-  frame_size: [52, 52]
+  frame_size: [52, 44]
+  crop: [11, 5] # The score and the walls. Other games need [0, 0].
   frame_stack: 2
 stop:
   score: 18
 
-gamma: 0.98
-n_step: 6
+gamma: 0.99
+n_step: 16 # From a stroke to the point that it wins.
 double: false
-batch_size: 96
-lr: 5e-4
+batch_size: 192
+lr: 8e-4
 adam_eps: 1e-5
 gradient_clip: null
-target_updates: 50
+target_updates: 25
 network:
   channels: [16, 32]
   features: 256
@@ -26,21 +27,22 @@ exploration:
   unit: steps
   random_warmup: 0
 replay:
-  steps: 100_000
+  steps: 50_000
   min_steps: 4000
   samples_per_step: 4
 
 # In a run this short, shards and weights that arrive seconds late slow learning down.
 player:
-  envs: 24
-  shard_steps: 480
-  reload_steps: 20
+  envs: 48
+  shard_steps: 768
+  reload_steps: 10
 learner:
-  snapshot_updates: 20
+  snapshot_updates: 10
   checkpoint_seconds: 120
 eval:
   episodes: 8
-  every_seconds: 90
-  cpu_share: 0.2
+  from_steps: 160_000
+  every_seconds: 10
+  cpu_share: 1
 store:
-  poll_seconds: 0.1
+  poll_seconds: 0.05

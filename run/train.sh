@@ -3,4 +3,4 @@
 set -euo pipefail
 source "$(dirname "$0")/environment.sh"
 use_environment ""
-exec rbi train r2d2-pong --run runs/pong "$@"
+exec rbi train pong --run runs/pong "$@"

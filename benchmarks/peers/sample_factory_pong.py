@@ -38,6 +38,7 @@ def train(arguments: argparse.Namespace, folder: str) -> Any:
         "train_dir": folder,
         "num_workers": workers,
         "num_envs_per_worker": ENVS // workers,
+        "serial_mode": True,  # Otherwise its learner has one thread, which is slower on two cores.
         "train_for_seconds": seconds,
         "save_milestones_sec": seconds // racing.EVALUATIONS,
     }

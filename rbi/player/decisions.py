@@ -33,7 +33,9 @@ class DecisionCheck:
                 raise UsageError(
                     f"{self._name} must record '{name}' in the shape {[count, *shape]}, at every step."
                 )
-        for name in () if self._evaluation else self._agent.recorded:  # Overflowing weights still get a score.
+        for name in (
+            () if self._evaluation else self._agent.recorded
+        ):  # Overflowing weights still get a score.
             if not np.isfinite(fields[name]).all():
                 raise RunError(f"{self._name} recorded a NaN or an infinity as '{name}'.")
         details = {name: fields[name] for name in shapes}
