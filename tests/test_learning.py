@@ -9,7 +9,6 @@ from rbi.launch.prepare import stored_settings
 from rbi.launch.scoring import choose_snapshot
 from rbi.machine.shutdown import Shutdown
 from rbi.player.evaluation import Evaluator
-from rbi.store.evaluations import read_evaluations
 from rbi.store.metrics import read_metrics
 from rbi.store.progress import read_progress
 from rbi.store.run import Run
@@ -17,6 +16,7 @@ from tests.support.envs import CONSTANT
 from tests.support.learning import learner_on
 from tests.support.processes import rbi
 from tests.support.rig import HandPlayer
+from tests.support.stored import read_evaluations
 
 
 def test_a_time_limit_is_not_the_end_of_the_value(tmp_path):

@@ -7,15 +7,13 @@ from typing import Annotated
 import typer
 
 from rbi.config.bundled import locate_run
+from rbi.config.home import expand_home
 from rbi.errors import UsageError
 
-
-def _expand(path: Path) -> Path:
-    return path.expanduser()
-
-
-RunArgument = Annotated[Path, typer.Argument(metavar="RUN", callback=_expand, help="A run folder.")]
-PathArgument = Annotated[Path, typer.Argument(metavar="PATH", callback=_expand, help="Where runs will be.")]
+RunArgument = Annotated[Path, typer.Argument(metavar="RUN", callback=expand_home, help="A run folder.")]
+PathArgument = Annotated[
+    Path, typer.Argument(metavar="PATH", callback=expand_home, help="Where runs will be.")
+]
 StoredRunArgument = Annotated[
     Path, typer.Argument(metavar="RUN", callback=locate_run, help="A run folder, or `sample`.")
 ]
@@ -29,14 +27,27 @@ Data = Annotated[
 WarmStart = Annotated[
     list[Path] | None, typer.Option(metavar="RUN", help="Fill the replay from this stored run first.")
 ]
-RunOption = Annotated[Path, typer.Option("--run", metavar="RUN", callback=_expand, help="The run folder.")]
+RunOption = Annotated[
+    Path, typer.Option("--run", metavar="RUN", callback=expand_home, help="The run folder.")
+]
 Config = Annotated[str, typer.Argument(metavar="CONFIG", help="A preset's name or a YAML file.")]
+ConfigOrOwn = Annotated[
+    str | None,
+    typer.Argument(metavar="[CONFIG]", help="A preset or a YAML file. Default: RUN's own settings."),
+]
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Override settings.")]
 Players = Annotated[int | None, typer.Option(min=1, help="Player processes. The same as players=N.")]
 Threads = Annotated[
     int | None, typer.Option(min=1, help="Threads, unless the config sets them. Default: every usable core.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
+
+
+def config_and_overrides(first: str | None, others: list[str] | None) -> tuple[str | None, list[str] | None]:
+    """With no CONFIG, the first KEY=VALUE stands in its place."""
+    from rbi.config.sources import is_override
+
+    return (None, [first, *(others or [])]) if first and is_override(first) else (first, others)
 
 
 def as_overrides(

@@ -8,6 +8,7 @@ import typer
 
 from rbi.cli import output
 from rbi.cli.arguments import (
+    ConfigOrOwn,
     Data,
     Json,
     Overrides,
@@ -16,16 +17,13 @@ from rbi.cli.arguments import (
     RunOption,
     WarmStart,
     as_overrides,
+    config_and_overrides,
 )
-from rbi.errors import UsageError
 
 
 def submit(
     run: RunOption,
-    config: Annotated[
-        str | None,
-        typer.Argument(metavar="[CONFIG]", help="A preset or a YAML file. Default: RUN's own settings."),
-    ] = None,
+    config: ConfigOrOwn = None,
     overrides: Overrides = None,
     players: Players = None,
     data: Data = None,
@@ -38,20 +36,11 @@ def submit(
 
     Example: rbi submit r2d2-atari --run runs/pacman --players 16 slurm.time=12:00:00
     """
-    from rbi.config.sources import is_override
     from rbi.launch import prepare
     from rbi.launch.slurm import submit as slurm
-    from rbi.store.run import Run
 
-    if config and is_override(config):
-        overrides, config = [config, *(overrides or [])], None
-    overrides = as_overrides(overrides, data, warm_start, players)
-    if config:
-        settings = prepare.load_settings(config, overrides)
-    elif Run.exists(run):
-        settings = prepare.stored_settings(Run.open(run), overrides)
-    else:
-        raise UsageError(f"{run} is not a run yet, so give a CONFIG. `rbi configs` lists the presets.")
+    config, overrides = config_and_overrides(config, overrides)
+    settings = prepare.settings_for(run, config, as_overrides(overrides, data, warm_start, players))
     if dry_run:
         scripts = slurm.dry_run(run, settings)
         print("\n".join(script.text for script in scripts) or "# Nothing is missing.\n", end="")
@@ -68,8 +57,12 @@ def submit(
             + ", ".join(f"{n} {role}{'s' * (n > 1)}" for role, n in roles.items())
             + "."
         )
-        if done.settings_changed:
+        if any(not key.startswith("slurm.") for key in done.changed_keys):
             print("Those that are running take up the new settings when they are next started.")
+        if any(key.startswith("slurm.") for key in done.changed_keys):
+            print(
+                "They keep their slurm.* settings. To change those, `rbi stop` the run and submit it again."
+            )
     for stuck in (job for job in done.found if job.stuck and not job.parked):
         print(
             output.plain(

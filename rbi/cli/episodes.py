@@ -1,8 +1,9 @@
 """The commands that list and show stored episodes."""
 
 import gc
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -59,7 +60,9 @@ def episodes(
     max_weights: int | None = None,
     player: Annotated[list[int] | None, typer.Option(help="Only this player's. May be repeated.")] = None,
     kind: Kind = "training",
-    unfinished: Annotated[bool, typer.Option("--all", help="Also those in progress or abandoned.")] = False,
+    unfinished: Annotated[
+        bool, typer.Option("--unfinished", help="Also those in progress or abandoned.")
+    ] = False,
     json: Json = False,
     csv: Csv = False,
 ) -> None:
@@ -107,17 +110,19 @@ def show(
         listed = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
         output.print_json({**episode.summary._asdict(), "steps": listed})
     elif csv:
-        flat: dict[str, tuple] = {}
-        for field, values in columns.items():
-            wide = bool(values) and isinstance(values[0], list)
-            flat |= (
-                {f"{field}_{k}": each for k, each in enumerate(zip(*values, strict=True))}
-                if wide
-                else {field: tuple(values)}
-            )
+        flat = dict(each for field, values in columns.items() for each in _flattened(field, values))
         output.print_rows(list(flat), list(zip(*flat.values(), strict=True)), json, csv)
     else:
         _print_episode(episode, columns, shorten=steps is None)
+
+
+def _flattened(name: str, values: Sequence[Any]) -> Iterator[tuple[str, Sequence[Any]]]:
+    """A column for each element of a field, as `name_0_1`."""
+    if values and isinstance(values[0], list):
+        for place, column in enumerate(zip(*values, strict=True)):
+            yield from _flattened(f"{name}_{place}", column)
+    else:
+        yield name, values
 
 
 def _print_episode(episode: "Episode", columns: dict[str, list], shorten: bool) -> None:

@@ -37,7 +37,8 @@ def log_to_stderr() -> None:
 
 
 def print_json(document: Any) -> None:
-    print(json.dumps(document, indent=2))
+    finite = json.loads(json.dumps(document), parse_constant=lambda _: None)  # JSON has no NaN.
+    print(json.dumps(finite, indent=2))
 
 
 def print_rows(header: Sequence[str], rows: Sequence[Sequence[object]], as_json: bool, as_csv: bool) -> None:

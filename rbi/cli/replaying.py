@@ -13,6 +13,7 @@ import typer
 from rbi.cli import output
 from rbi.cli.arguments import EpisodeArgument, Json, Kind, StoredRunArgument, Weights
 from rbi.cli.episodes import Steps, chosen_rows, open_catalogue
+from rbi.config.home import expand_home
 
 if TYPE_CHECKING:
     import numpy as np
@@ -148,7 +149,7 @@ def _film(
     from rbi.config.spaces import real_time_fps
     from rbi.export.video import saved_as_pngs, video_writer
 
-    write = video_writer(video.expanduser()) if video else None
+    write = video_writer(expand_home(video)) if video else None
     frames: Iterator[np.ndarray]
     if render or not run.spaces.png:
         from rbi.rerun.simulation import Simulation
@@ -169,7 +170,7 @@ def _film(
             f"{episode.id}_{episode.first_step + row:06}_{action}_{episode.scores[row]:+g}"
             for row, action in zip(rows, actions, strict=True)
         )
-        frames = saved_as_pngs(frames, png.expanduser(), names, scale or 1)
+        frames = saved_as_pngs(frames, expand_home(png), names, scale or 1)
     with output.counting("writing: frame {}") as count:
         counted = (count(done) or frame for done, frame in enumerate(frames))
         if write:
@@ -208,7 +209,7 @@ def demo(
     from rbi.rerun.snapshot_agent import agent_with
 
     agent = agent_with(opened, snapshot)
-    home = home_for_demos(opened, agent, snapshot, out and out.expanduser())
+    home = home_for_demos(opened, agent, snapshot, out and expand_home(out))
     with output.counting("playing: step {}") as count:
         played = play_demos(home, agent, snapshot, episodes, seed, count)
     games = [

@@ -8,6 +8,7 @@ import typer
 from rbi.cli import output
 from rbi.cli.arguments import (
     Config,
+    ConfigOrOwn,
     Data,
     Json,
     Overrides,
@@ -19,13 +20,14 @@ from rbi.cli.arguments import (
     WarmStart,
     Weights,
     as_overrides,
+    config_and_overrides,
 )
 from rbi.errors import UsageError
 
 
 def train(
-    config: Config,
     run: RunOption,
+    config: ConfigOrOwn = None,
     overrides: Overrides = None,
     players: Players = None,
     data: Data = None,
@@ -39,7 +41,8 @@ def train(
     from rbi.inspect.status import read_status
     from rbi.launch import local, prepare
 
-    settings = prepare.load_settings(config, as_overrides(overrides, data, warm_start, players))
+    config, overrides = config_and_overrides(config, overrides)
+    settings = prepare.settings_for(run, config, as_overrides(overrides, data, warm_start, players))
     with output.live_text() as show:
         status = read_status(local.train(run, settings, TrainingDisplay(show).tick))
     effort = f"{status.env_steps:,} steps, {status.updates:,} updates and {status.minutes:.1f} minutes"

@@ -12,6 +12,7 @@ from rbi.cli import output
 from rbi.cli.arguments import Json, Kind, StoredRunArgument, Weights
 from rbi.cli.episodes import open_catalogue
 from rbi.config.bundled import locate_run
+from rbi.config.home import expand_home
 from rbi.errors import UsageError
 
 
@@ -55,7 +56,7 @@ def export(
     kind: Kind = "training",
     min_score: Annotated[float | None, typer.Option(help="Only episodes that scored this much.")] = None,
     unfinished: Annotated[
-        bool, typer.Option("--all", help="Also unfinished and partial ones, as if truncated.")
+        bool, typer.Option("--unfinished", help="Also unfinished and partial ones, as if truncated.")
     ] = False,
 ) -> None:
     """Export the policy for torch alone, or episodes for Minari.
@@ -66,8 +67,14 @@ def export(
         raise UsageError("Say what to export: --policy FILE.pt2, --minari DIR, or both.")
     if policy and policy.suffix != ".pt2":
         raise UsageError(f"{policy} must end in .pt2, which is what torch.export.load expects.")
+    if not policy and weights != "best":
+        raise UsageError("--weights chooses the policy to export, so it needs --policy.")
+    if not minari and (dataset_id or kind != "training" or min_score is not None or unfinished):
+        raise UsageError(
+            "--id, --kind, --min-score and --unfinished are about episodes, so they need --minari."
+        )
     if policy:
-        _export_policy(run, weights, policy.expanduser())
+        _export_policy(run, weights, expand_home(policy))
     if minari:
         from rbi.export.minari_dataset import default_id, write_minari
         from rbi.inspect.catalogue import Query
@@ -78,7 +85,9 @@ def export(
             episode for episode in found if (episode.whole or unfinished) and len(episode.observations) > 1
         ]
         if not chosen:
-            raise UsageError(f"{run} has no such episode to export. `rbi episodes --all` lists what it has.")
+            raise UsageError(
+                f"{run} has no such episode to export. `rbi episodes --unfinished` lists what it has."
+            )
         if len(chosen) < len(found):
             output.note(
                 f"{len(found) - len(chosen)} episodes are left out, because only a part of them is stored."
@@ -88,7 +97,7 @@ def export(
             sum(len(e.observations) - 1 for e in chosen),
         )
         with output.counting(f"exporting: {{}} of {len(chosen):,} episodes") as count:
-            write_minari(catalogue.run, chosen, minari.expanduser(), dataset_id, count)
+            write_minari(catalogue.run, chosen, expand_home(minari), dataset_id, count)
         print(
             f"Wrote {len(chosen):,} episodes with {steps:,} steps. "
             f"With MINARI_DATASETS_PATH={shlex.quote(str(minari))},"
@@ -127,7 +136,7 @@ def report(
     from rbi.report import figure, summary
     from rbi.report.study import read_study
 
-    out, study = out.expanduser(), read_study([locate_run(run) for run in runs], x)
+    out, study = expand_home(out), read_study([locate_run(run) for run in runs], x)
     rows, points = list(summary.table(study)), list(summary.curves(study))
     header = [x if name == "x" else name for name in summary.Point._fields]
     for name, columns, content in (("table", summary.Row._fields, rows), ("curves", header, points)):
@@ -144,10 +153,14 @@ def report(
         output.print_json([row._asdict() for row in rows])
         return
     output.print_table(
-        ["method", "env", "runs", "scored by", "IQM [95% interval]", "human-normalised"],
-        [(*row[:4], _interval(*row[6:9]), _interval(*row[9:12])) for row in rows],
+        ["method", "env", "runs", "scored by", "steps", "IQM [95% interval]", "human-normalised"],
+        [(*row[:4], _steps(row[4], row[5]), _interval(*row[8:11]), _interval(*row[11:14])) for row in rows],
     )
     print(f"Wrote curves.png, curves.svg, curves.csv and table.csv to {out}.")
+
+
+def _steps(least: int, most: int) -> str:
+    return f"{least:,}" + f" to {most:,}" * (most > least)
 
 
 def _interval(value: float | None, low: float | None, high: float | None) -> str:

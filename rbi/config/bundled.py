@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from rbi.config.home import expand_home
+
 _PACKAGE = Path(__file__).parents[1]
 
 
@@ -13,6 +15,10 @@ PRESETS = _bundled("presets", "configs")
 DATA = _bundled("data", "data")
 
 
+def is_bundled(path: Path) -> bool:
+    return path.resolve() == (DATA / "sample").resolve()
+
+
 def locate_run(path: Path) -> Path:
     """`sample` is the run that comes with rbi, unless there is a folder of that name."""
-    return DATA / "sample" if str(path) == "sample" and not path.exists() else path.expanduser()
+    return DATA / "sample" if str(path) == "sample" and not path.exists() else expand_home(path)

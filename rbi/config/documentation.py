@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Mapping
+from typing import Literal, get_args, get_origin
 
 from rbi.config.resume import shapes_learning
 from rbi.config.section import Section
@@ -52,6 +53,7 @@ def reference(defaults: Mapping[str, Section]) -> str:
                 for name, sign in _SIGNS.items()
                 if (bound := getattr(rule, name, None)) is not None
             ]
+            limits += [f"`{word}`" for word in _words(field.annotation)]
             default = "required" if field.is_required() else f"`{json.dumps(dumped[key])}`"
             values[key, ", ".join(limits), str(field.description)][agent] = default
     tables: dict[str, list[str]] = defaultdict(list)
@@ -67,6 +69,13 @@ def reference(defaults: Mapping[str, Section]) -> str:
     head = "| key | default | range | meaning |\n|---|---|---|---|\n"
     ordered = sorted(tables, key=lambda owners: (owners != "Every agent", -owners.count(",")))
     return _INTRODUCTION + "".join(f"\n## {owners}\n\n{head}{''.join(tables[owners])}" for owners in ordered)
+
+
+def _words(annotation: object) -> list[str]:
+    """Those that a setting may be."""
+    if get_origin(annotation) is Literal:
+        return list(get_args(annotation))
+    return [word for each in get_args(annotation) for word in _words(each)]
 
 
 def _by_value(by_agent: Mapping[str, str]) -> str:

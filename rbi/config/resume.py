@@ -39,13 +39,22 @@ def shapes_learning(key: str) -> bool:
     return not any(fnmatchcase(key, free) for free in CHANGEABLE)
 
 
-def check_resumable(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
+def changes(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> dict[str, tuple[str, str]]:
+    """Each key that differs, with both values as JSON."""
     old, new = flatten(stored), flatten(wanted)
     keys = ["agent"] if old["agent"] != new["agent"] else old | new
-    conflicts = [
-        f"  {key}: the run has {json.dumps(old.get(key))}, you gave {json.dumps(new.get(key))}"
+    return {
+        key: (json.dumps(old.get(key)), json.dumps(new.get(key)))
         for key in keys
-        if old.get(key) != new.get(key) and shapes_learning(key)
+        if old.get(key) != new.get(key)
+    }
+
+
+def check_resumable(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
+    conflicts = [
+        f"  {key}: the run has {old}, you gave {new}"
+        for key, (old, new) in changes(stored, wanted).items()
+        if shapes_learning(key)
     ]
     if conflicts:
         lines = ["These settings contradict the stored run:", *conflicts]

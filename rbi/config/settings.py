@@ -188,10 +188,15 @@ class OfflineSettings(Section):
 class EvalSettings(Section):
     episodes: int = Field(16, ge=1, description="Whole games in one evaluation.")
     cpu_share: float = Field(
-        0.25, ge=0, le=1, description="Most of one core that evaluation takes during training. 0: none."
+        0.25,
+        ge=0,
+        le=1,
+        description="Most of one core that the learner's own evaluator takes. 0: it has none.",
     )
     every_seconds: float = Field(60, ge=0, description="Least time between evaluations.")
-    from_steps: int = Field(0, ge=0, description="No evaluation before this many steps.")
+    from_steps: int = Field(
+        0, ge=0, description="No evaluation before this many steps, unless no player runs."
+    )
     at_end: bool = Field(
         True, description="Evaluate the last weights when a step, update or time limit is hit."
     )

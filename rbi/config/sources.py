@@ -7,11 +7,13 @@ from typing import Any
 
 from rbi.config import yaml_text
 from rbi.config.bundled import PRESETS
+from rbi.config.home import expand_home
 from rbi.errors import UsageError, suggestion
 
 Tree = dict[str, Any]
 
 MAX_FILE_BYTES = 64 * 1024
+_FREE_MAPPINGS = ("kwargs", "encoder_settings")
 
 
 def preset_paths() -> dict[str, Path]:
@@ -20,7 +22,7 @@ def preset_paths() -> dict[str, Path]:
 
 def config_path(source: str) -> Path:
     """The preset or the file that `source` names."""
-    return preset_paths().get(source.lower()) or Path(source).expanduser()
+    return preset_paths().get(source.lower()) or expand_home(Path(source))
 
 
 def read_config(source: str) -> Tree:
@@ -71,7 +73,9 @@ def merge(base: Mapping[str, Any], top: Mapping[str, Any]) -> Tree:
     merged = dict(base)
     for key, value in top.items():
         below = merged.get(key)
-        if isinstance(below, dict) and (value is None or isinstance(value, dict)):
+        if isinstance(below, dict) and key in _FREE_MAPPINGS and value in (None, {}):
+            merged[key] = {}  # Whereas an empty section leaves its keys as they are.
+        elif isinstance(below, dict) and (value is None or isinstance(value, dict)):
             merged[key] = merge(below, value or {})
         else:
             merged[key] = value

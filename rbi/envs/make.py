@@ -31,8 +31,9 @@ def probe_spaces(settings: EnvSettings) -> Spaces:
     """Build the environment once, to find its spaces or to say why it cannot be built."""
     if rom := atari.find_rom(settings.id):
         return atari.atari_spaces(rom, settings)
-    if settings.sticky_actions:
-        raise UsageError(f"env.sticky_actions applies to Atari games only, and {settings.id} is not one.")
+    for key in ("sticky_actions", "noop_max", "frame_size", "crop"):
+        if getattr(settings, key) != EnvSettings.model_fields[key].default:
+            raise UsageError(f"env.{key} applies to Atari games only, and {settings.id} is not one.")
     with contextlib.closing(gym.GymEnv(settings)) as env:
         if env.translator.left_out and not is_supervised():
             log.warning("note: the observation's text is left out: %s", ", ".join(env.translator.left_out))

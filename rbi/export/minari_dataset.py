@@ -64,16 +64,17 @@ def write_minari(
 
 def _arrays_of(episode: Episode, spaces: Spaces) -> dict[str, Any]:
     steps = len(episode.observations) - 1  # Minari needs the observation after each step.
-    terminations, truncations = episode.terminated[:steps], episode.truncated[:steps].copy()
+    fields = episode.window(0, steps)  # `episode.fields` would keep them all in memory.
+    terminations, truncations = fields["terminated"], fields["truncated"].copy()
     truncations[-1] |= not terminations[-1]
-    seen, actions = np.asarray(episode.observations), episode.actions[:steps]
+    seen, actions = np.asarray(episode.observations), fields["action"]
     return {
         "seed": episode.seed if episode.whole else None,
         "observations": {name: np.ascontiguousarray(seen[name]) for name in seen.dtype.names or ()} or seen,
         "actions": actions.astype(np.int64)
         if spaces.discrete
         else spaces.to_bounds(actions).astype(np.float32),
-        "rewards": episode.rewards[:steps],
+        "rewards": fields["reward"],
         "terminations": terminations,
         "truncations": truncations,
         "infos": {},

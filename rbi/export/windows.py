@@ -23,6 +23,9 @@ class Windows(Dataset[dict[str, Any]]):
         if length < 1 or period < 1:
             raise UsageError(f"A window's length and period must be at least 1, not {length} and {period}.")
         self._episodes, self._length, self._period = episodes, length, period
+        each_kind = {episode.kind: episode for episode in episodes}.values()  # A demo has more fields.
+        names = [set(episode.window(0, 1)) for episode in each_kind]
+        self._shared = set.intersection(*names) if names else set()
         self._ends = np.cumsum(
             [-(-_followed_steps(episode) // period) for episode in episodes], dtype=np.int64
         )
@@ -39,6 +42,7 @@ class Windows(Dataset[dict[str, Any]]):
         item = {
             name: np.concatenate([values, np.zeros((self._length - steps, *values.shape[1:]), values.dtype)])
             for name, values in episode.window(start, start + steps).items()
+            if name in self._shared
         }
         if item["action"].dtype.kind == "i":
             item["action"] = item["action"].astype(np.int64)  # What gather and cross_entropy take.

@@ -39,7 +39,8 @@ class Query:
         keys = [field.name for field in fields(cls)]
         for key in given.keys() - set(keys):
             raise unknown("key", key, keys)
-        return cls(**{**given, "players": np.atleast_1d(given.get("players", [])).tolist()})
+        players = given.get("players")
+        return cls(**{**given, "players": () if players is None else np.atleast_1d(players).tolist()})
 
     def __post_init__(self) -> None:
         if self.limit is not None and self.limit < 0:
@@ -128,7 +129,7 @@ class Catalogue:
         if not len(places := np.flatnonzero(table["id"] == int(name))):
             gone = " The disk budget may have deleted it." if deleted_below(self.run) else ""
             raise UsageError(
-                f"{self.run.path} has no episode {name}.{gone} `rbi episodes --all` lists those that it has."
+                f"{self.run.path} has no episode {name}.{gone} `rbi episodes --unfinished` lists its own."
             )
         return self.open(places[0])
 

@@ -51,7 +51,9 @@ class Surveyor:
         if not status.learner.alive:
             status.steps_per_second = status.updates_per_second = 0
         if time.monotonic() - self._asked_at >= _SLOW_SECONDS:
-            self._jobs, self._other_bytes = known_jobs(run) or [], _bytes_beside_shards(run)
+            if (jobs := known_jobs(run)) is not None:  # No answer does not mean that they have left.
+                self._jobs = jobs
+            self._other_bytes = _bytes_beside_shards(run)
             self._asked_at = time.monotonic()
         return Survey(
             **dict(status),

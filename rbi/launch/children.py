@@ -57,7 +57,7 @@ class Child:
             if not self._restart_on_error or code in _HOPELESS or self._failures >= _MOST_FAILURES:
                 raise ChildFailedError(self.name, code)
         self._fruitless = self._fruitless + 1 if work_done <= self._work_done else 1
-        self._work_done = work_done
+        self._work_done = max(self._work_done, work_done)  # A restart takes some of it back.
         if self._fruitless >= _MOST_FRUITLESS_STARTS:
             raise RunError(
                 f"The {self.name} was killed {self._fruitless} times before it got any work done. "

@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 _LOG_SECONDS = 30
 _EVALUATOR_EXIT_SECONDS = 5
 _QUEUE_SECONDS = 60  # Sites ask that squeue is called sparingly.
+_ANSWER_SECONDS = 10  # Training stands still meanwhile, and a time limit may be near.
 
 
 class JobHost:
@@ -60,7 +61,7 @@ class JobHost:
     def _look_at_queue(self) -> None:
         """Release the jobs that were waiting for this learner."""
         if time.monotonic() - self._asked_at >= self._interval:
-            jobs = queue.known_jobs(self._run) if self._on_slurm else []
+            jobs = queue.known_jobs(self._run, _ANSWER_SECONDS) if self._on_slurm else []
             with contextlib.suppress(SlurmError):  # It is tried again.
                 queue.release(job.id for job in jobs or [] if job.parked)
             unanswered = jobs is None and bool(slurm_job()) and shutil.which("squeue") is not None

@@ -18,12 +18,13 @@ from rbi.launch.host import JobHost
 from rbi.launch.offline import check_sources
 from rbi.launch.slurm import inside, queue
 from rbi.machine.compute import prepare_for_compute
-from rbi.machine.identity import is_supervised
+from rbi.machine.identity import is_supervised, slurm_job
 from rbi.machine.resources import RankPlace, rank_cores, usable_cores
 from rbi.machine.shutdown import Shutdown
-from rbi.player.link import NO_LEARNER
+from rbi.player.learner_watch import NO_LEARNER
+from rbi.store import files
 from rbi.store.evaluator_job import EvaluatorPulse
-from rbi.store.heartbeat import players_in_play
+from rbi.store.heartbeat import players_in_play, read_heartbeat
 from rbi.store.lease import LeaseLostError
 from rbi.store.patience import persist
 from rbi.store.run import Run
@@ -114,9 +115,17 @@ def _stopping_if_unplayable(run: Run) -> Iterator[None]:
         yield
     except BrokenEnvironmentError as error:
         with contextlib.suppress(OSError):
-            if not is_supervised() and not players_in_play(run):
+            if not is_supervised() and not (players_in_play(run) or _players_are_yet_to_try(run)):
                 run.request_stop(error.summary)
         raise
+
+
+def _players_are_yet_to_try(run: Run) -> bool:
+    """Those that are queued, or still starting, have no heartbeat."""
+    beats = (read_heartbeat(run, player) for player in files.numbers_in(run.players, ".json"))
+    ended = {slurm_job(), *(beat.process.job for beat in beats if beat and beat.state == "ended")}
+    jobs = queue.known_jobs(run) if slurm_job() else None
+    return any(job.role == "player" and job.id not in ended and not job.stuck for job in jobs or [])
 
 
 def _await_reopening(run: Run, settings: StoreSettings, shutdown: Shutdown) -> bool:
@@ -171,14 +180,14 @@ def _open(path: Path, shutdown: Shutdown, overrides: Sequence[str] = ()) -> tupl
 @contextlib.contextmanager
 def _then_requeueing(run: Run, shutdown: Shutdown) -> Iterator[None]:
     """Also after a save that failed, since what was published before is still good."""
-    replaced = False
+    refused = False
     try:
         yield
     except (LeaseLostError, UsageError):
-        replaced = True
+        refused = True
         raise
     finally:
-        if not (replaced or is_supervised()):
+        if not (refused or is_supervised()):
             if shutdown.reason == NO_LEARNER:
                 inside.park_if_learner_is_queued(run, shutdown)
             else:

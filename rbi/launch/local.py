@@ -1,11 +1,13 @@
 """`rbi train`: the learner and the players as child processes of this one."""
 
 import logging
+import signal
 import time
 from collections.abc import Callable
 from pathlib import Path
 
 from rbi.agents.settings import AgentSettings
+from rbi.errors import RunError
 from rbi.launch import prepare
 from rbi.launch.children import Child, ChildFailedError
 from rbi.launch.slurm import inside
@@ -55,7 +57,12 @@ def train(path: Path, settings: AgentSettings, on_tick: Callable[[Run], None]) -
             children.append(Child(f"player {index}", ["play", *seat, "--", str(path)]))
         _supervise(run, children, shutdown, on_tick)
     finally:
-        _end(children, shutdown)
+        hurried = _end(children, shutdown)
+    if learner.exit_code == -signal.SIGKILL and learner not in hurried:
+        raise RunError(
+            "The learner was killed as the run ended, so it may not have saved. "
+            "The same command goes on from its last checkpoint."
+        )
     if learner.exit_code and learner.exit_code > 0:
         raise ChildFailedError(learner.name, learner.exit_code)
     inside.requeue_if_warned(run, shutdown)
@@ -85,7 +92,8 @@ def _supervise(run: Run, children: list[Child], shutdown: Shutdown, on_tick: Cal
     log.info("%s: saving and ending. A second Ctrl-C ends at once", shutdown.reason)
 
 
-def _end(children: list[Child], shutdown: Shutdown) -> None:
+def _end(children: list[Child], shutdown: Shutdown) -> list[Child]:
+    """Returns those that had to be killed."""
     interrupts, deadline = max(1, shutdown.interrupts), time.monotonic() + _EXIT_SECONDS
     for child in children:
         child.ask_to_end()
@@ -95,7 +103,8 @@ def _end(children: list[Child], shutdown: Shutdown) -> None:
         and time.monotonic() < deadline
     ):
         time.sleep(_TICK_SECONDS / 2)
+    for child in (hurried := [child for child in children if child.running]):
+        log.warning("the %s is killed before it has saved", child.name)
     for child in children:
-        if child.running:
-            log.warning("the %s is killed before it has saved", child.name)
         child.join(0)
+    return hurried

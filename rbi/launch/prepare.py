@@ -1,4 +1,4 @@
-"""Checks everything that the user gave before any process starts or any file is written."""
+"""From what the user gave to a run that jobs can use. All of it is checked before anything is written."""
 
 import os
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rbi.agents import AGENTS, parse_settings
 from rbi.agents.settings import AgentSettings
-from rbi.config.bundled import locate_run
+from rbi.config.bundled import is_bundled, locate_run
 from rbi.config.own_code import describe, extend_import_path
 from rbi.config.resume import check_resumable
 from rbi.config.settings import EnvSettings
@@ -49,6 +49,15 @@ def stored_settings(run: Run, overrides: Sequence[str] = ()) -> AgentSettings:
     settings = _resolve(run.manifest.config, overrides)
     _check_agrees(run, settings)
     return settings
+
+
+def settings_for(path: Path, config: str | None, overrides: Sequence[str]) -> AgentSettings:
+    """Those of `config`, or with none, of the run."""
+    if config:
+        return load_settings(config, overrides)
+    if not Run.exists(path):
+        raise UsageError(f"{path} is not a run yet, so give a CONFIG. `rbi configs` lists the presets.")
+    return stored_settings(Run.open(path), overrides)
 
 
 def create_run(path: Path, settings: AgentSettings) -> Run:
@@ -114,6 +123,8 @@ def take_over(run: Run, settings: AgentSettings, shutdown: Shutdown, *, reopen: 
 
 def require_writable(run: Run) -> None:
     run.path.stat()  # os.access says no to a failing server too.
+    if is_bundled(run.path):
+        raise UsageError(f"{run.path} is the sample that comes with rbi, so it is only read. Use a copy.")
     if not os.access(run.path, os.W_OK):
         raise UsageError(f"{run.path} is read-only.")
     run.make_folders()

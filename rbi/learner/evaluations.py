@@ -15,6 +15,7 @@ class EvaluationPlan:
         self.best = inherited.best_evaluation
         self.requested = inherited.evaluate_version  # Its answer may be there, or nearly done.
         self._run, self._settings = run, settings.eval
+        self._from_steps = 0 if settings.offline.only else settings.eval.from_steps  # It takes no step.
         self.job = EvaluatorWatch(run, settings.store.lost_seconds)
         self._last_requested = self.requested or 0
         self._requested_at = time.monotonic()
@@ -33,7 +34,7 @@ class EvaluationPlan:
         return self.job.alive or self._settings.cpu_share > 0
 
     def request_if_due(self, version: int, env_steps: int) -> None:
-        if env_steps < self._settings.from_steps:
+        if env_steps < self._from_steps:
             return
         share = self._settings.cpu_share
         rest = self._last_cpu_seconds / share if share and not self.job.alive else 0  # A job has its own CPU.

@@ -77,7 +77,9 @@ class Intake:
     def reload(self, shard_id: ShardId, place: int, shutdown: Shutdown) -> None:
         """Put back a shard that the ledger already counts."""
         try:
-            data = read_patiently(files.read_published, self._path(shard_id), shutdown)
+            data = read_patiently(
+                files.read_published, self._path(shard_id), shutdown, self._run.path / "run.json"
+            )
         except DamagedFileError as error:
             log.warning("%s; it is skipped", error)
             return

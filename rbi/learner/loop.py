@@ -297,7 +297,8 @@ class Learner:
             self._scribe.insist(lambda: self._run.request_stop(ending.reason))
         if ending.evaluate and self._settings.eval.at_end:
             persist(lambda: self._evaluate_last_weights(ending), self._shutdown)
-        self._evaluations.requested = None
+        if ending.state == "finished":  # Else the next learner collects the answer.
+            self._evaluations.requested = None
         self._publish(ending.state, ending.reason)
 
     def _evaluate_last_weights(self, ending: Ending) -> None:

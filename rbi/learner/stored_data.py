@@ -4,6 +4,7 @@ Their players and episodes get negative numbers, which no live player's clash wi
 and values came from another network, so windows start from a zero state and with equal priorities.
 """
 
+import contextlib
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ from rbi.store import filmstrip
 from rbi.store.patience import read_patiently
 from rbi.store.run import Run
 from rbi.store.shard import STEP_FIELDS, Shard
-from rbi.store.shard_file import read_shard
+from rbi.store.shard_file import read_shard, read_shard_meta
 from rbi.store.trajectories import ShardId, stored_shards
 
 
@@ -46,7 +47,8 @@ class StoredData:
         """The place in `order` from which on the shards about fill the replay."""
         room = self._settings.replay.steps
         for place in reversed(range(len(self.order))):
-            room -= self._source(self.order[place])[0].manifest.config["player"]["shard_steps"]
+            with contextlib.suppress(DamagedFileError, FileNotFoundError):  # Reading it will say so.
+                room -= read_patiently(read_shard_meta, self.path(self.order[place]), self._shutdown).rows
             if room <= 0:
                 return place
         return 0

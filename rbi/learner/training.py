@@ -13,8 +13,8 @@ from rbi.errors import RunError
 from rbi.learner.checkpointing import Checkpoints, Effort
 from rbi.learner.feed import Feed, FeedState
 from rbi.learner.intake import Intake
-from rbi.learner.ledger import Ledger
 from rbi.learner.rank import Outcome, Rank
+from rbi.learner.salvage import first_ledger
 from rbi.learner.scribe import Writing
 from rbi.learner.split_replay import SplitReplay, one_ranks_settings
 from rbi.learner.stored_data import StoredData
@@ -65,9 +65,8 @@ class Training:
         cursors, set_aside = (info.cursors, info.set_aside) if info else ({}, [])
         lost = lease.progress.lost_players
         discovery = persist(lambda: Discovery(run, settings.store, cursors, lost, set_aside), shutdown)
-        self.intake = Intake(
-            run, settings, self.replay, info.ledger if info else Ledger(), discovery, self._summarise
-        )
+        ledger = info.ledger if info else persist(lambda: first_ledger(run, lease.progress), shutdown)
+        self.intake = Intake(run, settings, self.replay, ledger, discovery, self._summarise)
         self.effort = info.effort if info else Effort()
         fed = info.feed if info and info.feed.runs == settings.offline.runs else None
         self.feed = Feed(

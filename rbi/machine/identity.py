@@ -32,7 +32,7 @@ class ProcessIdentity(BaseModel):
         try:
             return psutil.Process(self.pid).status() == psutil.STATUS_ZOMBIE
         except psutil.Error as error:
-            return isinstance(error, psutil.NoSuchProcess)
+            return isinstance(error, psutil.NoSuchProcess) and not _is_another_users(self.pid)
 
     def __str__(self) -> str:
         return f"process {self.pid} on {self.host}" + (f" (Slurm job {self.job})" if self.job else "")
@@ -48,6 +48,15 @@ def slurm_job() -> str | None:
     if {"SLURM_ARRAY_JOB_ID", "SLURM_ARRAY_TASK_ID"} <= os.environ.keys():
         return f"{os.environ['SLURM_ARRAY_JOB_ID']}_{os.environ['SLURM_ARRAY_TASK_ID']}"
     return os.environ.get("SLURM_JOB_ID")
+
+
+def _is_another_users(pid: int) -> bool:
+    """A site may hide those from /proc."""
+    try:
+        os.kill(pid, 0)
+    except (OSError, OverflowError) as error:
+        return isinstance(error, PermissionError)
+    return False
 
 
 def _pid_space() -> str:

@@ -1,12 +1,16 @@
 """Cores and memory, as limited by the job's CPU affinity, its cgroup and Slurm."""
 
 import contextlib
+import math
 import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
+
+_MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def number_from_environment(name: str) -> int | None:
@@ -38,7 +42,7 @@ def bound_cores() -> int:
 
 def usable_cores() -> int:
     """Some sites do not bind a job to the cores that it asked for."""
-    return min(bound_cores(), number_from_environment("SLURM_CPUS_PER_TASK") or sys.maxsize)
+    return min(bound_cores(), *cgroup_cores(), number_from_environment("SLURM_CPUS_PER_TASK") or sys.maxsize)
 
 
 def rank_cores(place: RankPlace) -> int:
@@ -61,33 +65,42 @@ def _slurm_headroom() -> list[int]:
     return [(megabytes << 20) - psutil.Process().memory_info().rss] if megabytes else []
 
 
-def cgroup_headroom(
-    membership: Path = Path("/proc/self/cgroup"), mount: Path = Path("/sys/fs/cgroup")
-) -> list[int]:
-    """Bytes left under each memory limit on this process. Slurm sets its limit on an ancestor."""
+def cgroup_headroom(membership: Path = _MEMBERSHIP, mount: Path = _CGROUPS) -> list[int]:
+    """Bytes left under each memory limit on this process."""
+    headroom = []
+    for folder, unified in _cgroups("memory", membership, mount):
+        limit, usage, cache = (
+            ("max", "current", "") if unified else ("limit_in_bytes", "usage_in_bytes", "total_")
+        )
+        with contextlib.suppress(OSError, ValueError, KeyError):  # No limit here, or "max".
+            free = int((folder / f"memory.{limit}").read_text()) - int(
+                (folder / f"memory.{usage}").read_text()
+            )
+            stat = dict(row.split() for row in (folder / "memory.stat").read_text().splitlines())
+            # Usage includes the page cache, which the kernel gives back on demand.
+            headroom.append(free + int(stat[f"{cache}inactive_file"]) + int(stat[f"{cache}active_file"]))
+    return headroom
+
+
+def cgroup_cores(membership: Path = _MEMBERSHIP, mount: Path = _CGROUPS) -> list[int]:
+    """Each CPU quota on this process, such as that of `docker --cpus`."""
+    cores = []
+    for folder, unified in _cgroups("cpu", membership, mount):
+        names = ["cpu.max"] if unified else ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+        with contextlib.suppress(OSError, ValueError):  # No quota here, or "max".
+            quota, period = (int(word) for name in names for word in (folder / name).read_text().split())
+            cores += [math.ceil(quota / period)] if quota > 0 else []
+    return cores
+
+
+def _cgroups(controller: str, membership: Path, mount: Path) -> Iterator[tuple[Path, bool]]:
+    """This process's groups, and whether each is of version 2. Slurm sets its limits on an ancestor."""
     try:
         lines = membership.read_text().splitlines()
     except OSError:
-        return []
-    headroom = []
+        return
     for line in lines:
         _, controllers, name = line.split(":", 2)
-        if not controllers:
-            top, limit, usage, cache = mount, "memory.max", "memory.current", ""
-        elif "memory" in controllers.split(","):
-            top, limit, usage, cache = (
-                mount / "memory",
-                "memory.limit_in_bytes",
-                "memory.usage_in_bytes",
-                "total_",
-            )
-        else:
-            continue
-        for group in (Path(name), *Path(name).parents):
-            folder = top / group.relative_to("/")
-            with contextlib.suppress(OSError, ValueError, KeyError):  # No limit here, or "max".
-                free = int((folder / limit).read_text()) - int((folder / usage).read_text())
-                stat = dict(row.split() for row in (folder / "memory.stat").read_text().splitlines())
-                # Usage includes the page cache, which the kernel gives back on demand.
-                headroom.append(free + int(stat[f"{cache}inactive_file"]) + int(stat[f"{cache}active_file"]))
-    return headroom
+        if not controllers or controller in controllers.split(","):
+            for group in (Path(name), *Path(name).parents):
+                yield (mount / controller if controllers else mount) / group.relative_to("/"), not controllers

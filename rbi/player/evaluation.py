@@ -16,7 +16,7 @@ from rbi.agents.state import choose_device, import_state
 from rbi.envs.make import make_envs, stickiness
 from rbi.errors import BrokenEnvironmentError
 from rbi.machine.shutdown import Shutdown
-from rbi.player.link import Abandonment
+from rbi.player.learner_watch import LearnerWatch
 from rbi.player.rollout import Rollout
 from rbi.store import snapshots
 from rbi.store.counters import Counter
@@ -45,7 +45,7 @@ class Evaluator:
         self._env_count = min(episodes, _MOST_ENVS)
         self._envs = make_envs(settings.env, self._env_count, training=False)
         self._numbers = Counter(run.counters, "episode")
-        self._abandonment = Abandonment(settings, shutdown)
+        self._learner_watch = LearnerWatch(settings, shutdown)
         self._learner_silence = Silence(settings.store.lease_seconds)
 
     def evaluate(
@@ -70,7 +70,8 @@ class Evaluator:
             self._play(snapshot, seat._replace(practice=True), None, on_progress, games)
             if self._shutdown.requested:
                 return None
-            self._agent.choices = self._agent.choose()
+            chosen = self._agent.choose().items()  # Overflowing weights may give a NaN, which JSON lacks.
+            self._agent.choices = {name: float(np.nan_to_num(value)) for name, value in chosen}
         tally = self._play(snapshot, seat, writer, on_progress, self._episodes)
         variants = {
             name: self._play(snapshot, seat._replace(variant=name), None, on_progress, self._episodes)
@@ -111,7 +112,7 @@ class Evaluator:
     def _look(self) -> int | None:
         """Return the version that the learner waits for. It may ask for one more after the run has ended."""
         record, stop_reason = read_orders(self._run)
-        self._abandonment.note(record)
+        self._learner_watch.note(record)
         self._learner_silence.note(record and (record.lease, record.beat))
         gone = not record or record.released or record.holder.known_dead() or self._learner_silence.too_long
         if gone and stop_reason is not None:

@@ -10,6 +10,7 @@ from rbi.config.settings import Settings
 from rbi.machine import resources
 from rbi.machine.shutdown import Shutdown
 from rbi.player.allowance import Allowance
+from rbi.player.learner_watch import LearnerWatch
 from rbi.store import snapshots
 from rbi.store.counters import Counter
 from rbi.store.heartbeat import HeartbeatWriter
@@ -25,25 +26,6 @@ log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
-NO_LEARNER = "gave up: no learner for player.give_up_seconds"
-_DOUBT = 6
-
-
-class Abandonment:
-    """Ends a job whose learner does not come back."""
-
-    def __init__(self, settings: Settings, shutdown: Shutdown) -> None:
-        limit = settings.player.give_up_seconds or math.inf
-        self._silence, self._doubtful_silence = Silence(limit), Silence(_DOUBT * limit)
-        self._shutdown = shutdown
-
-    def note(self, record: LeaseRecord | None, disk_fails: bool = False) -> None:
-        """On a full disk a live learner is silent too, and so is given longer."""
-        for silence in (self._doubtful_silence,) if disk_fails else (self._doubtful_silence, self._silence):
-            silence.note(record and (record.lease, record.beat))
-            if silence.too_long:
-                self._shutdown.request(NO_LEARNER)
-
 
 class Link:
     def __init__(self, run: Run, settings: Settings, index: int, players: int, shutdown: Shutdown) -> None:
@@ -54,7 +36,7 @@ class Link:
         self.published_steps = 0
         self._heartbeat = HeartbeatWriter(run, self._writer, index, settings.store.lost_seconds)
         self._allowance = Allowance(settings, self.player, players)
-        self._abandonment = Abandonment(settings, shutdown)
+        self._learner_watch = LearnerWatch(settings, shutdown)
         self._episodes = Counter(run.counters, "episode")
         self._metrics = MetricsLog(run, f"player-{self.player}")
         self._version = 0
@@ -76,7 +58,7 @@ class Link:
 
     def await_turn(self) -> bool:
         """Pause while there is a reason to. Returns False once it is time to end."""
-        told = None
+        told, shortage = None, Silence(self._settings.player.give_up_seconds or math.inf)
         while not self._shutdown.requested:
             self.look()
             if self._shutdown.requested:
@@ -85,6 +67,9 @@ class Link:
             if short_of_memory and not told:
                 log.warning("paused: %s", short_of_memory)
             told = short_of_memory
+            shortage.note(bool(short_of_memory))
+            if short_of_memory and shortage.too_long:  # Under a job's own limit, nobody will free any.
+                self._shutdown.request(f"gave up: {short_of_memory}")
             reason = short_of_memory or self._allowance.reason_to_wait(self.progress)
             self._heartbeat.update(state="paused" if reason else "playing", reason=reason or "")
             if reason is None:
@@ -96,7 +81,7 @@ class Link:
         record = self._persist(self._read_orders)
         self.progress = record.progress if record else Progress()
         self._heartbeat.slow_down_for(len(self.progress.live_players))
-        self._abandonment.note(record, self._heartbeat.failing)
+        self._learner_watch.note(record, self._heartbeat.failing)
 
     def newer_weights(self) -> snapshots.Snapshot | None:
         wanted = self.progress.weights_version
@@ -142,6 +127,6 @@ class Link:
         def on_pause(reason: str) -> None:
             self._heartbeat.update(state="paused", reason=reason)
             with contextlib.suppress(OSError):
-                self._abandonment.note(self._read_orders(), disk_fails=True)
+                self._learner_watch.note(self._read_orders(), disk_fails=True)
 
         return persist(act, self._shutdown, on_pause)

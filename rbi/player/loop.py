@@ -34,7 +34,11 @@ class Player:
             int(np.random.default_rng([settings.seed, TORCH_STREAM, self.link.player]).integers(2**63))
         )
         seat = Seat(index, players, settings.player.envs, rng)
-        self._rollout = Rollout(self._agent, self._envs, seat, self.link.take_episode_number)
+        try:
+            self._rollout = Rollout(self._agent, self._envs, seat, self.link.take_episode_number)
+        except Exception as error:
+            self._close(_failure(error))
+            raise
 
     def run(self) -> str:
         """Play until the run is stopped or a signal comes, and return the reason."""
@@ -46,13 +50,12 @@ class Player:
             self._publish()
             reason = str(self._shutdown.reason)
         except Exception as error:
-            reason = f"failed: {type(error).__name__}: {error}".partition("\n")[0]
+            reason = _failure(error)
             if isinstance(error, BrokenEnvironmentError):  # The steps before it are good.
                 self._publish()
             raise
         finally:
-            self.link.close(reason)
-            self._envs.close()
+            self._close(reason)
         return reason
 
     def take_turn(self) -> bool:
@@ -63,6 +66,10 @@ class Player:
             return False
         self._publish()
         return True
+
+    def _close(self, reason: str) -> None:
+        self.link.close(reason)
+        self._envs.close()
 
     def _play_shard(self) -> None:
         settings = self._settings
@@ -93,3 +100,7 @@ class Player:
     def _publish(self) -> None:
         if self._rollout.recorder:
             self.link.publish(self._rollout.recorder.take_shard())
+
+
+def _failure(error: Exception) -> str:
+    return f"failed: {type(error).__name__}: {error}".partition("\n")[0]

@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 AXES = {"steps": ("env_steps", 1), "updates": ("updates", 1), "minutes": ("seconds", 60)}
 _MOST_NAMED_KEYS = 3
+_ALIKE = 0.8
 
 
 class Trial(NamedTuple):
@@ -27,6 +28,8 @@ class Trial(NamedTuple):
     x: np.ndarray
     scores: np.ndarray
     source: str  # evaluation or training
+    seed: int
+    env_steps: int  # At its last score.
 
 
 Study = dict[str, dict[str, list[Trial]]]
@@ -45,24 +48,49 @@ def read_study(paths: Sequence[Path], axis: str) -> Study:
             log.warning("%s has no score yet, and is left out", run.path)
     if not study:
         raise UsageError("None of these runs has a score yet.")
+    _warn_of_unfairness(study)
     return study
+
+
+def _warn_of_unfairness(study: Study) -> None:
+    by_env: dict[str, list[Trial]] = defaultdict(list)
+    for env, trials in (each for envs in study.values() for each in envs.items()):
+        by_env[env] += [trial for trial in trials if trial.env_steps]
+        first: dict[int, Trial] = {}
+        for trial in trials:
+            if (other := first.setdefault(trial.seed, trial)) is not trial:
+                log.warning("%s has the seed of %s, but counts as another", trial.path, other.path)
+    for trials in filter(None, by_env.values()):
+        shortest, longest = (pick(trials, key=lambda trial: trial.env_steps) for pick in (min, max))
+        if shortest.env_steps < _ALIKE * longest.env_steps:
+            log.warning(
+                "the budgets differ: %s is scored after %s steps, and %s after %s",
+                *(word for trial in (shortest, longest) for word in (trial.path, f"{trial.env_steps:,}")),
+            )
 
 
 def _trial(run: Run, axis: str) -> Trial | None:
     (key, unit), lines = AXES[axis], list(read_metrics(run, "learner"))
     for source, name in (("evaluation", "eval/mean"), ("training", "score")):
-        points: list[tuple[float, float, float]] = []
+        points: list[tuple[float, float, float, int]] = []
         for line in lines:
             if name in line and key in line:
                 updates = line.get("updates", line[key])
                 while points and points[-1][0] >= updates:  # A restart took that stretch back.
                     points.pop()
-                points.append((updates, line[key] / unit, line[name]))
+                points.append((updates, line[key] / unit, line[name], line.get("env_steps", 0)))
         if points:
-            _, x, scores = np.array(points).T
+            _, x, scores, _ = np.array(points).T
             if len(x) > 1 and not x.any():
                 log.warning("%s took no steps of its own, so its curve needs --x updates", run.path)
-            return Trial(run.path, np.maximum.accumulate(x), scores, source)
+            return Trial(
+                run.path,
+                np.maximum.accumulate(x),
+                scores,
+                source,
+                run.manifest.config["seed"],
+                int(points[-1][3]),
+            )
     return None
 
 

@@ -18,6 +18,8 @@ class Row(NamedTuple):
     env: str
     runs: int
     scored_by: str
+    min_env_steps: int  # When the runs' last scores were taken.
+    max_env_steps: int
     folders: str = ""
     mean: float | None = None
     iqm: float | None = None
@@ -49,6 +51,7 @@ def table(study: Study) -> Iterator[Row]:
                 env,
                 len(trials),
                 _source(trials),
+                *_steps(trials),
                 folders,
                 float(np.mean(scores)),
                 *estimate([scores]),
@@ -60,7 +63,8 @@ def table(study: Study) -> Iterator[Row]:
         if len(games) > 1:
             trials = [trial for env in games for trial in by_env[env]]
             yield _with_human(
-                Row(method, f"{len(games)} Atari games", len(trials), _source(trials)), [*games.values()]
+                Row(method, f"{len(games)} Atari games", len(trials), _source(trials), *_steps(trials)),
+                [*games.values()],
             )
 
 
@@ -79,6 +83,10 @@ def curves(study: Study) -> Iterator[Point]:
                 yield Point(
                     method, env, x, sum(bool(trial.x[-1] >= x) for trial in trials), *estimate([scores])
                 )
+
+
+def _steps(trials: list[Trial]) -> tuple[int, int]:
+    return min(trial.env_steps for trial in trials), max(trial.env_steps for trial in trials)
 
 
 def _source(trials: list[Trial]) -> str:

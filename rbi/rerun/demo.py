@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from rbi.agents.interface import Agent, Seat, Standing
-from rbi.config.bundled import DATA
+from rbi.config.bundled import is_bundled
 from rbi.config.resume import shapes_learning
 from rbi.config.sources import flatten
 from rbi.envs.make import make_envs
@@ -28,7 +28,7 @@ _SHARD_STEPS = 5000
 
 def home_for_demos(run: Run, agent: Agent, snapshot: Snapshot, out: Path | None) -> Run:
     """The run itself or, where asked or where it is read-only, a small run of its own."""
-    if out is None and os.access(run.path, os.W_OK) and not run.path.resolve().is_relative_to(DATA.resolve()):
+    if out is None and os.access(run.path, os.W_OK) and not is_bundled(run.path):
         return run
     out = out or Path(f"{run.path.resolve().name}-demo")
     if out.resolve() == run.path.resolve():

@@ -41,7 +41,8 @@ class Counter:
             block = self._proposal()
             while not files.claim(self._folder / f"{block}.claim"):
                 block += 1
-            files.publish(self._folder / "next", str(block + 1).encode())
+            with contextlib.suppress(OSError):  # On a full disk, each new try would leave a claim behind.
+                files.publish(self._folder / "next", str(block + 1).encode())
         return block
 
     def _proposal(self) -> int:

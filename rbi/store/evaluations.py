@@ -61,11 +61,6 @@ def read_evaluation(run: Run, version: int) -> Evaluation | None:
     return files.read_status(_result_path(run, version), Evaluation)
 
 
-def read_evaluations(run: Run) -> list[Evaluation]:
-    versions = files.numbers_in(run.evaluation / "results", ".json")
-    return [evaluation for version in versions if (evaluation := read_evaluation(run, version))]
-
-
 def choices_for(run: Run, version: int) -> dict[str, float]:
     """Those of this snapshot's evaluation, else of the last one before it."""
     for asked in reversed(files.numbers_in(run.evaluation / "results", ".json")):

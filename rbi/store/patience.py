@@ -51,10 +51,21 @@ def persist(
         pause = min(2 * pause, _LONGEST_PAUSE)
 
 
-def read_patiently(read: Callable[[Path], Result], path: Path, shutdown: Shutdown) -> Result:
-    """For a file that the job can do without: one that stays unreadable for a minute counts as damaged."""
+def read_patiently(
+    read: Callable[[Path], Result], path: Path, shutdown: Shutdown, witness: Path | None = None
+) -> Result:
+    """For a file that the job can do without: one that stays unreadable for a minute counts as damaged.
+
+    While `witness` is unreadable too, the fault is the server's, and is waited out.
+    """
     try:
-        return persist(lambda: read(path), shutdown, seconds=UNREADABLE_SECONDS)
+        try:
+            return persist(lambda: read(path), shutdown, seconds=UNREADABLE_SECONDS)
+        except OSError as error:
+            if not (witness and files.may_pass(error)):
+                raise
+            persist(lambda: files.read_if_present(witness), shutdown)
+            return read(path)
     except OSError as error:
         if not files.may_pass(error):
             raise

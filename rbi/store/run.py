@@ -1,6 +1,7 @@
 """Creates and opens a run folder, and names the places inside it."""
 
 import json
+import logging
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -9,10 +10,13 @@ from typing import Any
 from pydantic import BaseModel, field_validator
 
 from rbi.config.plain import PlainSettings
+from rbi.config.resume import changes
 from rbi.config.settings import Settings
 from rbi.config.spaces import Spaces
 from rbi.errors import DamagedFileError, UsageError
 from rbi.store import files
+
+log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 STOP_FILE = "stop.json"
@@ -113,7 +117,10 @@ class Run:
 
     def replace_settings(self, settings: Settings) -> None:
         if (config := settings.model_dump(mode="json")) != self.manifest.config:
+            changed = changes(self.manifest.config, config)
             self._write_manifest(self.manifest.model_copy(update={"config": config}))
+            for key, (old, new) in changed.items():
+                log.info("%s was %s, and is now %s", key, old, new)
 
     def _write_manifest(self, manifest: Manifest) -> None:
         text = json.dumps(manifest.model_dump(mode="json"), indent=2) + "\n"

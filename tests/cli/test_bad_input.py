@@ -128,3 +128,21 @@ def test_help_imports_no_torch():
 )
 def test_an_agents_impossible_setting_is_named(refused, tmp_path, agent, override, message):
     assert message in refused("train", f"{agent}-cartpole", "--run", tmp_path / "run", override)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("status ~nobody-at-all/run", "there is no home folder ~nobody-at-all"),
+        ("configs ~nobody-at-all/a.yaml", "there is no home folder"),
+        ("replay sample best --png=~nobody-at-all/frames", "there is no home folder"),
+        ("eval sample --store", "the sample that comes with rbi"),
+        ("export sample --minari=sets --weights=3", "needs --policy"),
+        ("export sample --policy=a.pt2 --min-score=3", "need --minari"),
+        ("train --run run", "give a CONFIG"),
+        ("train pong --run run env.id=CartPole-v1", "env.frame_size applies to Atari games only"),
+    ],
+)
+def test_what_cannot_be_meant_is_refused(refused, tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    assert message in refused(*arguments.split())

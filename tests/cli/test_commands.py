@@ -6,11 +6,11 @@ import shutil
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from rbi.store.evaluations import read_evaluations
 from rbi.store.metrics import read_metrics
 from rbi.store.progress import read_progress
 from rbi.store.run import Run
 from tests.support.processes import QUICK, folder_content, rbi, rbi_json, wait_for
+from tests.support.stored import read_evaluations
 
 pytestmark = pytest.mark.xdist_group("finished run")
 
@@ -34,7 +34,7 @@ def test_status_episodes_and_verify_agree_and_change_nothing(finished):
     status, episodes, report = (
         rbi_json(command, finished.path) for command in ("status", "episodes", "verify")
     )
-    unfinished_too = rbi_json("episodes", finished.path, "--all")
+    unfinished_too = rbi_json("episodes", finished.path, "--unfinished")
 
     assert 4000 <= status["env_steps"] == report["steps"] == sum(e["length"] for e in unfinished_too) < 4400
     assert status["updates"] == (4000 - 300) * 8 // (32 * 8) + 1
@@ -145,3 +145,10 @@ def test_train_shows_live_progress_on_a_terminal(tmp_path, jobs):
         shown += os.read(ours, 4096)
     train.finish()
     assert b"\x1b[2K" in shown  # It redraws in place.
+
+
+def test_train_goes_on_with_the_runs_own_settings_and_says_what_changes(copy):
+    done = rbi("train", "--run", copy.path, "stop.env_steps=4500", "eval.at_end=false")
+    assert "stop.env_steps was 4000, and is now 4500" in done.stderr
+    assert read_progress(copy).env_steps >= 4500
+    assert Run.open(copy.path).manifest.config["eval"]["episodes"] == 3

@@ -10,13 +10,15 @@ from pathlib import Path
 
 import pytest
 
+from rbi.errors import BrokenEnvironmentError
 from rbi.inspect.status import read_status
+from rbi.launch.jobs import _stopping_if_unplayable
 from rbi.launch.slurm.queue import jobs_of
-from rbi.store.evaluations import read_evaluations
 from rbi.store.progress import read_lease, read_progress
 from rbi.store.run import Run
 from tests.support.accounts import Published
 from tests.support.processes import QUICK, ROOT, environment, rbi, rbi_json, wait_for
+from tests.support.stored import read_evaluations
 
 pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("slurm")]
 
@@ -245,3 +247,22 @@ def test_cartpole_is_learned_through_time_limits_and_a_preemption(tmp_path):
     assert "reached stop.score" in run.stop_reason()
     assert "DUE TO PREEMPTION" in logs(run, "learner") and "DUE TO TIME LIMIT" not in logs(run, "")
     assert rbi_json("eval", run.path, "--episodes=100")["mean"] >= 475
+
+
+def test_a_player_on_a_bad_node_does_not_stop_those_that_are_still_queued(tmp_path):
+    run = submit(tmp_path / "run", "--players=2", f"slurm.options={LATER}")
+    first, second = (job.id for job in jobs(run, "player"))
+
+    def fail():
+        with pytest.MonkeyPatch.context() as patch, pytest.raises(BrokenEnvironmentError):
+            patch.setenv("SLURM_JOB_ID", first)
+            with _stopping_if_unplayable(run):
+                raise BrokenEnvironmentError("no licence on this node", "")
+
+    fail()
+    assert run.stop_reason() is None
+    slurm("scancel", second)
+    wait_for(lambda: second not in queue())
+    fail()
+    assert run.stop_reason() == "no licence on this node"
+    stop(run)

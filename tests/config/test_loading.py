@@ -114,3 +114,8 @@ def test_small_task_presets_have_no_step_or_update_limit(preset):
 @pytest.mark.parametrize("agent", AGENTS)
 def test_every_setting_says_what_it_means(agent):
     assert [key for key, field in described_keys(AGENTS[agent]) if not field.description] == []
+
+
+@pytest.mark.parametrize("nothing", ["{}", "null"])
+def test_an_environments_arguments_can_be_taken_back(nothing):
+    assert load_settings("agent57-deepsea", ["env.id=CartPole-v1", f"env.kwargs={nothing}"]).env.kwargs == {}

@@ -97,6 +97,12 @@ def test_a_player_job_whose_environment_always_crashes_stops_the_run(tmp_path):
     assert len(rbi.open_run(tmp_path).episodes(unfinished=True)) >= 47
 
 
+def test_so_does_one_that_cannot_even_be_reset(tmp_path):
+    run = stored_run(tmp_path, "apex-cartpole", FLAKY, "env.kwargs={every: 1, at: 0}", players=0)
+    processes.rbi("play", tmp_path, code=3)
+    assert "raised ZeroDivisionError" in run.stop_reason()
+
+
 def test_an_environment_is_rebuilt_when_asked():
     before = Flaky.built
     envs = make_envs(EnvSettings(id=f"{OWN}:Flaky", rebuild_episodes=3), 1, training=True)

@@ -52,7 +52,7 @@ def test_a_killed_players_episodes_are_exported_as_truncated_if_asked(tmp_path, 
         abandon=False,
     )
     assert "no such episode" in rbi("export", run.path, "--minari", tmp_path, code=2).stderr
-    rbi("export", run.path, "--minari", tmp_path, "--all", "--id=cut-v1")
+    rbi("export", run.path, "--minari", tmp_path, "--unfinished", "--id=cut-v1")
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     assert [e.truncations.tolist() for e in minari.load_dataset("cut-v1")] == [[False] * 8 + [True]] * 3
 
@@ -62,7 +62,7 @@ def test_an_exported_policy_is_the_one_that_plays(tmp_path, agent):
     images = [f"env.id={CODED}", "env.kwargs.shape=[40, 44, 1]", "env.kwargs.shortest=12"] * (
         agent in ("r2d2", "ppo")
     )
-    nothing_is_novel = ["novelty.most_similarity=1e-9"] * (agent == "agent57")
+    nothing_is_novel = ["novelty.max_similarity=1e-9"] * (agent == "agent57")
     run = stored_run(tmp_path / "run", f"{agent}-cartpole", *SMALL, *images, *nothing_is_novel, shards=1)
     snapshot = read_snapshot(run, 1)
     play_demos(run, played := agent_with(run, snapshot), snapshot, 1, 0, print)

@@ -12,6 +12,8 @@ import torch
 
 import rbi as package
 from rbi import UsageError, open_run
+from rbi.cli import output
+from rbi.cli.episodes import _flattened
 from rbi.errors import DamagedFileError
 from rbi.inspect import index
 from rbi.launch.prepare import stored_settings
@@ -230,3 +232,16 @@ def test_the_sample_is_a_small_whole_run_that_re_simulates_and_suits_the_manuals
     )
     exec((ROOT / "docs/inspecting.md").read_text().split("```python")[1].partition("```")[0])
     assert "torch.Size([8, 21, 84, 84, 1]) torch.Size([8, 20])" in capsys.readouterr().out
+
+
+def test_windows_of_a_demo_and_of_training_go_into_one_batch():
+    sample = open_run("sample")
+    dataset = sample.windows(400, kind="all", players=None)
+    assert {episode.kind for episode in sample.episodes(kind="all")} >= {"training", "demo"}
+    assert len({frozenset(dataset[index]) for index in range(len(dataset))}) == 1
+
+
+def test_a_field_of_any_shape_becomes_columns_and_json_has_no_nan(capsys):
+    assert dict(_flattened("q", [[[1, 2]], [[3, 4]]])) == {"q_0_0": (1, 3), "q_0_1": (2, 4)}
+    output.print_json({"value": [float("nan"), -float("inf"), 0.1]})
+    assert json.loads(capsys.readouterr().out) == {"value": [None, None, 0.1]}

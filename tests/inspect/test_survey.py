@@ -3,6 +3,7 @@ import pytest
 from rbi.cli.status_text import status_lines
 from rbi.inspect.survey import Surveyor
 from rbi.launch.prepare import create_run, load_settings
+from rbi.launch.slurm.queue import Job
 from rbi.learner import reporting
 from rbi.machine.shutdown import Shutdown
 from rbi.player.link import Link
@@ -65,3 +66,12 @@ def test_watch_repeats_until_the_run_has_ended(tmp_path, jobs):
     wait_for(lambda: watcher.output.count("learner: not started") >= 2)
     rbi("stop", run.path)
     assert "the run has ended: stopped by `rbi stop`" in watcher.finish() and "\x1b" not in watcher.output
+
+
+def test_jobs_have_not_left_just_because_slurm_does_not_answer(tmp_path, monkeypatch):
+    queued = Job(id="7", role="learner", state="PENDING", reason="", nodes="")
+    answers = iter([[queued], None, []])
+    monkeypatch.setattr("rbi.inspect.survey.known_jobs", lambda run: next(answers))
+    monkeypatch.setattr("rbi.inspect.survey._SLOW_SECONDS", 0)
+    surveyor = Surveyor(start(tmp_path)[0])
+    assert [surveyor.survey().idle for _ in range(3)] == [False, False, True]

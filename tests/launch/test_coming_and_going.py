@@ -9,7 +9,6 @@ from rbi.launch.prepare import create_run, load_settings
 from rbi.machine.shutdown import Shutdown
 from rbi.player.loop import Player
 from rbi.store.checkpoints import valid_checkpoints
-from rbi.store.evaluations import read_evaluations
 from rbi.store.progress import read_progress
 from rbi.store.run import Run
 from rbi.store.shard_file import read_shard_meta
@@ -17,6 +16,7 @@ from tests.support.learning import learner_on
 from tests.support.processes import QUICK, rbi, wait_for
 from tests.support.rig import HandPlayer
 from tests.support.scripted import scripted_settings
+from tests.support.stored import read_evaluations
 
 
 def test_the_ladder_is_dealt_anew_when_players_join_and_leave(tmp_path):

@@ -112,3 +112,13 @@ def test_ctrl_c_checkpoints_and_the_same_command_goes_on(tmp_path, jobs):
 
     assert f"at update {updates}\n" in output and "reached stop.updates" in output
     assert read_progress(run).updates == updates + 5
+
+
+def test_a_learner_that_is_killed_before_its_last_save_is_no_success(tmp_path, jobs):
+    train = jobs.start("train", "r2d2-cartpole", "--run", tmp_path / "run", *QUICK)
+    run = learning(tmp_path / "run")
+    learner = next(child for child in psutil.Process(train.pid).children() if "learn" in child.cmdline())
+    learner.suspend()
+    run.request_stop("enough")
+    learner.kill()
+    assert "may not have saved" in train.finish(code=1)

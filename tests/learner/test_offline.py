@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 
@@ -157,3 +159,13 @@ def test_the_commands_train_with_no_players_and_then_go_on_with_them(tmp_path):
         "stop.updates=40",
     )
     assert rbi_json("status", tmp_path / "new")["env_steps"] > 0
+
+
+def test_shards_that_were_published_early_still_fill_the_replay(tmp_path):
+    data = source(tmp_path / "data", shards=20)
+    manifest = json.loads((data.path / "run.json").read_text())
+    manifest["config"]["player"]["shard_steps"] = 120  # As if each had been cut short by its age.
+    (data.path / "run.json").write_text(json.dumps(manifest))
+    run, settings = student(tmp_path / "run", [data], "replay.steps=400", "replay.min_steps=0")
+    with learner_on(run, settings) as learner:
+        assert learner.training.replay.rows > 350

@@ -7,6 +7,7 @@ from rbi.launch.prepare import create_run
 from rbi.store import files
 from rbi.store.checkpoints import valid_checkpoints
 from rbi.store.lease import LeaseLostError
+from rbi.store.progress import read_progress
 from rbi.store.shard_file import read_shard
 from rbi.store.trajectories import Deleted
 from tests.support.envs import PLAYED, observation_of
@@ -88,3 +89,16 @@ def test_a_checkpoint_that_is_removed_by_hand_does_not_suspend_the_budget(tmp_pa
             player.publish()
             read_all(learner, 20 * shards)
     assert sum(path.stat().st_size for path in run.trajectories.rglob("*.npz")) <= BUDGET
+
+
+def test_with_every_checkpoint_gone_the_deleted_steps_still_count_and_the_best_stay(tmp_path):
+    run, settings, _ = train(tmp_path, f"store.disk_budget_gb={BUDGET / 1e9}")
+    kept, before = set(run.kept.iterdir()), read_progress(run)
+    for checkpoint in valid_checkpoints(run):
+        checkpoint.unlink()
+    with learner_on(run, settings) as learner:
+        intake = learner.training.intake
+        intake.poll(1)
+        assert (intake.ledger.env_steps, intake.ledger.episodes) == (1600, before.episodes)
+        learner._retention._copy_best_episodes(set())
+    assert kept and set(run.kept.iterdir()) == kept

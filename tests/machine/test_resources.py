@@ -28,3 +28,13 @@ def test_a_job_keeps_to_what_it_asked_slurm_for_even_if_nothing_binds_it(monkeyp
         monkeypatch.setenv(f"SLURM_{name}", str(value))
     assert resources.usable_cores() == 1
     assert resources.available_memory() < 4000 << 20
+
+
+def test_a_cpu_quota_counts_in_both_versions_of_cgroups(tmp_path):
+    write(
+        tmp_path,
+        {"self": "3:cpu,cpuacct:/job\n0::/job\n", "cpu.max": "max 100000", "job/cpu.max": "150000 100000"},
+    )
+    write(tmp_path / "cpu", {"cpu.cfs_quota_us": "-1", "cpu.cfs_period_us": "100000"})
+    write(tmp_path / "cpu/job", {"cpu.cfs_quota_us": "300000", "cpu.cfs_period_us": "100000"})
+    assert resources.cgroup_cores(tmp_path / "self", tmp_path) == [3, 2]

@@ -69,6 +69,13 @@ def test_a_player_short_of_memory_pauses_says_so_and_goes_on(tmp_path, monkeypat
     assert "player.min_free_memory_mb" in caplog.text
 
 
+def test_a_player_that_stays_short_of_memory_gives_up(tmp_path, monkeypatch):
+    monkeypatch.setattr(resources, "available_memory", lambda: 100 << 20)
+    run, _, player = start(tmp_path, "player.give_up_seconds=0.5")
+    player.link._learner_watch.note = lambda *seen: None
+    assert player.run().startswith("gave up: 100 MB of memory is free") and run.stop_reason() is None
+
+
 def test_a_full_disk_pauses_a_player_and_costs_no_step(tmp_path, monkeypatch):
     PLAYED.clear()
     run, _, player = start(tmp_path)

@@ -51,6 +51,12 @@ def members(name, thing):
                 yield from members(f"{name}.{member}", value)
 
 
+def attributes():
+    run = rbi.open_run("sample")
+    for thing in (run, run.episode("best")):
+        yield from (f"rbi.{type(thing).__name__}.{name}" for name in vars(thing) if not name.startswith("_"))
+
+
 @pytest.fixture(scope="module")
 def offered():
     named = {
@@ -58,7 +64,12 @@ def offered():
         for module in (rbi, extend)
         for name in module.__all__
     }
-    return {*commands(), *keys(), *(line for name, thing in named.items() for line in members(name, thing))}
+    return {
+        *commands(),
+        *keys(),
+        *attributes(),
+        *(line for name, thing in named.items() for line in members(name, thing)),
+    }
 
 
 def test_nothing_that_was_offered_has_gone(offered):

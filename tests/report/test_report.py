@@ -101,3 +101,14 @@ def test_runs_are_grouped_by_method_and_game_and_names_stay_text(tmp_path):
     assert "empty has no score yet" in done.stderr and "2 Atari games" in done.stdout
     assert xml.parse(tmp_path / "out/curves.svg").getroot().tag.endswith("svg")
     assert len(Image.open(tmp_path / "out/curves.png").getcolors(1 << 20)) > 50
+
+
+def test_unequal_budgets_and_repeated_seeds_are_pointed_out(tmp_path, caplog):
+    runs = [scored(tmp_path / str(k), [1] * 10, f"seed={k}").path for k in (1, 2)]
+    read_study(runs, "steps")
+    assert caplog.text == ""
+    (row,) = summary.table(read_study([*runs, scored(tmp_path / "again", [1], "seed=2").path], "steps"))
+    assert (row.min_env_steps, row.max_env_steps) == (100, 1000)
+    assert (
+        f"again has the seed of {runs[1]}" in caplog.text and "again is scored after 100 steps" in caplog.text
+    )

@@ -1,10 +1,13 @@
 import errno
 from concurrent.futures import ProcessPoolExecutor
 
+import pytest
 from filelock import FileLock
 
 from rbi.store import counters
 from rbi.store.counters import Counter
+from rbi.store.trajectories import ShardWriter
+from tests.support.stored import stored_run
 
 
 def draw_blocks(folder):
@@ -43,3 +46,16 @@ def test_a_filesystem_without_locks_repeats_nothing(tmp_path, monkeypatch):
 
     monkeypatch.setattr("fcntl.flock", no_locks)
     assert len(set(draw_blocks(tmp_path))) == 40
+
+
+def test_a_full_disk_is_not_filled_with_claims(tmp_path, monkeypatch):
+    def no_room(*arguments, **options):
+        raise OSError(errno.EDQUOT, "Disk quota exceeded")
+
+    run = stored_run(tmp_path, "apex-cartpole", players=0)
+    monkeypatch.setattr("rbi.store.files.publish", no_room)
+    assert [Counter(run.counters, "episode").take() for _ in range(2)] == [0, 1000]
+    monkeypatch.setattr("pathlib.Path.mkdir", no_room)
+    with pytest.raises(OSError, match="quota"):
+        ShardWriter(run, run.trajectories)
+    assert list(run.trajectories.iterdir()) == []

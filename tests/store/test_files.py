@@ -79,3 +79,20 @@ def test_no_flipped_byte_gives_other_weights(tmp_path):
         path.write_bytes(data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :])
         with pytest.raises(DamagedFileError, match=r"1\.safetensors is damaged"):
             read_tensors(path)
+
+
+def test_a_file_is_not_given_up_while_the_whole_server_is_away(tmp_path, monkeypatch):
+    faults, read = iter(range(4)), files.read_if_present
+
+    def away_for_a_while(path):
+        if next(faults, None) is not None:
+            raise OSError(errno.EIO, "Input/output error")
+        return read(path)
+
+    monkeypatch.setattr(patience, "UNREADABLE_SECONDS", 0)
+    monkeypatch.setattr(files, "read_if_present", away_for_a_while)
+    (tmp_path / "shard").write_bytes(b"steps")
+    assert (
+        patience.read_patiently(away_for_a_while, tmp_path / "shard", Shutdown(), tmp_path / "run.json")
+        == b"steps"
+    )

@@ -3,7 +3,8 @@
 from rbi.agents.interface import build_agent
 from rbi.agents.state import export_state
 from rbi.launch.prepare import create_run, load_settings
-from rbi.store import snapshots
+from rbi.store import files, snapshots
+from rbi.store.evaluations import read_evaluation
 from rbi.store.shard_file import encode_shard, read_shard
 from tests.support.agents import scramble
 from tests.support.envs import CODED
@@ -24,6 +25,12 @@ def stored_run(folder, preset, *overrides, shards=10, players=1, abandon=True):
     for _ in range(players):
         HandPlayer(run, settings, agent).publish(shards, then_abandon=abandon)
     return run
+
+
+def read_evaluations(run):
+    return [
+        read_evaluation(run, version) for version in files.numbers_in(run.evaluation / "results", ".json")
+    ]
 
 
 def rewrite(run, episode, step, field, change):

@@ -82,7 +82,7 @@ class Curiosity:
         self._surprises = self._surprises._replace(size=remembered).merged(Moments.of(surprise[~starting]))
         scale = self.scale
         lifelong = 1 + (surprise - scale.surprise) / scale.surprise_std if scale.surprise_std else 1
-        return (episodic * np.clip(lifelong, 1, self._settings.most_lifelong)).astype(np.float32)
+        return (episodic * np.clip(lifelong, 1, self._settings.max_lifelong)).astype(np.float32)
 
 
 class _Embedder:

@@ -54,7 +54,7 @@ class EpisodicMemory:
         excess = (distances / self.mean_distance - settings.cluster_distance).clip(min=0)
         kernel = settings.kernel_epsilon / (excess + settings.kernel_epsilon)
         similarity = np.sqrt(kernel.sum(1)) + settings.pseudo_count
-        return np.where(similarity > settings.most_similarity, 0, 1 / similarity)
+        return np.where(similarity > settings.max_similarity, 0, 1 / similarity)
 
     def _insert(self, envs: np.ndarray, embeddings: np.ndarray) -> None:
         places, room = self._seen[envs] % self._settings.memory, self._entries.shape[1]

@@ -47,9 +47,9 @@ class NoveltySettings(Section):
     )
     kernel_epsilon: float = Field(1e-4, gt=0, description="At this share beyond it, a neighbour counts half.")
     pseudo_count: float = Field(1e-3, gt=0, description="Added to the similarity.")
-    most_similarity: float = Field(8, gt=0, description="A higher similarity earns nothing.")
+    max_similarity: float = Field(8, gt=0, description="A higher similarity earns nothing.")
     rnd_size: Width = Field(128, description="Outputs of the random network.")
-    most_lifelong: float = Field(5, ge=1, description="The most that lifelong novelty multiplies by.")
+    max_lifelong: float = Field(5, ge=1, description="The most that lifelong novelty multiplies by.")
     lifelong_steps: int | None = Field(
         None, ge=2, description="It is relative to about this many recent steps of a player. null: to all."
     )

@@ -6,7 +6,7 @@ import subprocess
 
 from rbi.errors import UsageError
 
-_TIMEOUT_SECONDS = 120
+TIMEOUT_SECONDS = 120
 _ABOUT_THE_CLUSTER = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
 
 
@@ -22,7 +22,7 @@ def require(program: str) -> None:
         )
 
 
-def call(program: str, *arguments: str, script: str = "") -> str:
+def call(program: str, *arguments: str, script: str = "", seconds: float = TIMEOUT_SECONDS) -> str:
     require(program)
     try:
         done = subprocess.run(
@@ -32,10 +32,10 @@ def call(program: str, *arguments: str, script: str = "") -> str:
             text=True,
             errors="surrogateescape",
             env=_environment(),
-            timeout=_TIMEOUT_SECONDS,
+            timeout=seconds,
         )
     except subprocess.TimeoutExpired:
-        raise SlurmError(f"{program} did not answer within {_TIMEOUT_SECONDS} s.") from None
+        raise SlurmError(f"{program} did not answer within {seconds:g} s.") from None
     if done.returncode:
         raise SlurmError(done.stderr.strip() or f"{program} failed with exit code {done.returncode}.")
     return done.stdout

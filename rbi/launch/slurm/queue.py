@@ -14,7 +14,7 @@ from collections.abc import Iterable
 from pydantic import BaseModel
 
 from rbi.errors import UsageError
-from rbi.launch.slurm.commands import SlurmError, call
+from rbi.launch.slurm.commands import TIMEOUT_SECONDS, SlurmError, call
 from rbi.machine.identity import slurm_job
 from rbi.machine.shutdown import Shutdown
 from rbi.store.run import Run
@@ -64,11 +64,10 @@ class Job(BaseModel):
         return self.state == "PENDING" and _PARKED in self.reason.replace("_", " ")
 
 
-def jobs_of(run: Run) -> list[Job]:
+def jobs_of(run: Run, seconds: float = TIMEOUT_SECONDS) -> list[Job]:
     users = ",".join(map(str, {os.getuid(), run.path.stat().st_uid}))
-    listing = call(
-        "squeue", "--noheader", "--all", "--array", f"--user={users}", f"--format={_SEPARATOR.join(_COLUMNS)}"
-    )
+    options = ("--noheader", "--all", "--array", f"--user={users}", f"--format={_SEPARATOR.join(_COLUMNS)}")
+    listing = call("squeue", *options, seconds=seconds)
     folder, jobs = os.path.realpath(run.path), []
     for line in listing.split("\n"):
         if len(cells := line.split(_SEPARATOR)) != len(_COLUMNS):
@@ -82,12 +81,12 @@ def jobs_of(run: Run) -> list[Job]:
     return sorted(jobs, key=lambda job: (job.role != "learner", job.role, job.index or 0, job.id))
 
 
-def known_jobs(run: Run) -> list[Job] | None:
+def known_jobs(run: Run, seconds: float = TIMEOUT_SECONDS) -> list[Job] | None:
     """None where there is no Slurm, or it does not answer."""
     if shutil.which("squeue") is None:
         return None
     try:
-        return jobs_of(run)
+        return jobs_of(run, seconds)
     except (SlurmError, OSError) as error:
         if slurm_job() or run.logs.is_dir():  # Else this run has nothing to do with Slurm.
             log.warning("Slurm's queue is unknown: %s", error)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rbi.agents.settings import AgentSettings
+from rbi.config.resume import changes
 from rbi.config.slurm import last_value
 from rbi.errors import RunError, UsageError
 from rbi.launch import prepare
@@ -23,7 +24,7 @@ from rbi.store.run import Run
 class Submission(NamedTuple):
     queued: dict[str, Script]  # Under each job's id.
     found: list[queue.Job]
-    settings_changed: bool
+    changed_keys: set[str]
     finished_by: str | None = None  # The stop that must be raised for the run to go on.
 
 
@@ -46,11 +47,9 @@ def submit(path: Path, settings: AgentSettings) -> Submission:
     run = prepare.create_run(path, settings) if is_new else prepare.open_to_resume(path, settings)
     prepare.require_writable(run)
     if reached := _reached_stop(run, settings):
-        return Submission({}, [], settings_changed=False, finished_by=reached)
+        return Submission({}, [], set(), finished_by=reached)
     shutdown = Shutdown.on_signals()
-    changed = prepare.stored_settings(run).model_dump(exclude={"slurm", "players"}) != settings.model_dump(
-        exclude={"slurm", "players"}
-    )
+    changed = changes(prepare.stored_settings(run).model_dump(), settings.model_dump()).keys() - {"players"}
     queued: dict[str, Script] = {}
     found = None
     try:
@@ -76,7 +75,8 @@ def submit(path: Path, settings: AgentSettings) -> Submission:
         if learner in queued:
             _make_wait(found, learner)
         run.replace_settings(settings)
-        run.clear_stop()
+        if not has_learner:  # Else a stop can only be a new one.
+            run.clear_stop()
         queue.release(job for job, script in queued.items() if not {"--hold", "-H"} & {*script.options})
     except BaseException:
         # sbatch may have queued a job although it failed, or gave no id.
