@@ -100,7 +100,7 @@ def table(results: dict[tuple[str, int], Result]) -> str:
             ", ".join(sorted({str(row.cores) for row in rows})),
             "; ".join(f"{row.steps:,}" for row in rows),
             "; ".join(f"{row.minutes:.1f}" for row in rows),
-            "; ".join(f"{row.score:.4g}" for row in rows),
+            "; ".join(f"{round(row.score, 3) + 0:.4g}" for row in rows),
             check.target,
             "" if not (rows and check.has_target) else "yes" if met else "**no**",
         ]

@@ -31,7 +31,7 @@ bandit:
   practice_games: 8
 novelty:
   embedding_size: 8
-  classifier: 32
+  classifier_size: 32
   rnd_size: 16
 exploration:
   random_warmup: 0

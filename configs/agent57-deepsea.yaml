@@ -34,7 +34,7 @@ rnd:
   lr: 2e-4
 novelty:
   embedding_size: 8
-  classifier: 16
+  classifier_size: 16
   rnd_size: 64
   neighbours: 1
   lifelong_steps: 3000

@@ -19,8 +19,8 @@ noise:
   sigma: 0.3
   sigma_end: 0.2
   sigma_steps: 500_000
-  end: 0.4
-  episodes: 2000
+  epsilon_end: 0.4
+  epsilon_episodes: 2000
   cycle: 40
   random_warmup: 1
 replay:

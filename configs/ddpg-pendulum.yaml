@@ -12,8 +12,8 @@ noise:
   dt: 1
   sigma: 0.3
   sigma_end: 0.2
-  end: 0.2
-  episodes: 500
+  epsilon_end: 0.2
+  epsilon_episodes: 500
   cycle: 40
 replay:
   steps: 100_000

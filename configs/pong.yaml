@@ -30,6 +30,7 @@ replay:
   steps: 50_000
   min_steps: 4000
   samples_per_step: 4
+  compressed: false # 120 MB.
 
 # In a run this short, shards and weights that arrive seconds late slow learning down.
 player:

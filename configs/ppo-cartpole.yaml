@@ -9,7 +9,7 @@ reward_clip: null
 length: 32
 batch_size: 32
 epochs: 6
-clip: 0.2
+ratio_clip: 0.2
 lr: 1e-3
 network:
   mlp: [64, 64]

@@ -8,8 +8,8 @@ stop:
 
 length: 32
 batch_size: 32
-minibatch: 128
-clip: 0.2
+minibatch_steps: 128
+ratio_clip: 0.2
 lr: 5e-4
 network:
   channels: [16, 32, 32]

@@ -18,7 +18,7 @@ from rbi.agents.losses import weighted_mean
 from rbi.agents.optimiser import Optimiser
 from rbi.agents.returns import n_step_returns
 from rbi.agents.rewards import training_rewards
-from rbi.agents.settings import AgentSettings, ExplorationSettings, TrunkSettings
+from rbi.agents.settings import AgentSettings, ExplorationSettings, OptimiserSettings, TrunkSettings
 from rbi.agents.trunks import make_trunk
 from rbi.agents.window import Window
 from rbi.config.section import Section
@@ -33,6 +33,7 @@ __all__ = [
     "ExplorationSettings",
     "Explorer",
     "Optimiser",
+    "OptimiserSettings",
     "Percept",
     "Seat",
     "Section",

@@ -61,7 +61,7 @@ class Decision(NamedTuple):
     recorded: Mapping[str, np.ndarray]  # [K, ...] for each name in `Agent.recorded`.
     memory: Tensor  # [K, memory_size], passed to the next call of `act`.
     epsilon: np.ndarray  # [K], how much each environment explores. For the logs.
-    details: Mapping[str, np.ndarray] = {}  # [K, ...], stored for people to look at, and never trained on.
+    details: Mapping[str, np.ndarray] = {}  # [K, ...], stored for people to look at. No batch has them.
 
 
 @dataclass

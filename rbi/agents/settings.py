@@ -19,7 +19,10 @@ Width = Annotated[int, Field(ge=1, le=65_536)]
 
 class TrunkSettings(Section):
     channels: tuple[Width, ...] = Field(
-        (32, 64, 64), min_length=1, max_length=3, description="The trunk's convolutions, one to three."
+        (32, 64, 64),
+        min_length=1,
+        max_length=3,
+        description="The trunk's convolutions, one to three. Small or float images use the first.",
     )
     mlp: tuple[Width, ...] = Field((256,), description="The trunk's layers, for vector observations.")
     features: int = Field(0, ge=0, le=65_536, description="A dense layer after the trunk. 0: none.")

@@ -3,6 +3,7 @@
 import contextlib
 import shlex
 import socket
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -73,36 +74,45 @@ def export(
         raise UsageError(
             "--id, --kind, --min-score and --unfinished are about episodes, so they need --minari."
         )
+    # Episodes are chosen and checked first, so that a mistake there does not come after a written policy.
+    export_episodes = minari and _episode_export(
+        run, expand_home(minari), dataset_id, kind, min_score, unfinished
+    )
     if policy:
         _export_policy(run, weights, expand_home(policy))
-    if minari:
-        from rbi.export.minari_dataset import default_id, write_minari
-        from rbi.inspect.catalogue import Query
+    if export_episodes:
+        export_episodes()
 
-        catalogue = open_catalogue(run)
-        found = catalogue.episodes(Query(kind, unfinished, min_score))
-        chosen = [
-            episode for episode in found if (episode.whole or unfinished) and len(episode.observations) > 1
-        ]
-        if not chosen:
-            raise UsageError(
-                f"{run} has no such episode to export. `rbi episodes --unfinished` lists what it has."
-            )
-        if len(chosen) < len(found):
-            output.note(
-                f"{len(found) - len(chosen)} episodes are left out, because only a part of them is stored."
-            )
-        dataset_id, steps = (
-            dataset_id or default_id(catalogue.run),
-            sum(len(e.observations) - 1 for e in chosen),
+
+def _episode_export(
+    run: Path, root: Path, dataset_id: str | None, kind: str, min_score: float | None, unfinished: bool
+) -> Callable[[], None]:
+    from rbi.export.minari_dataset import check_destination, default_id, write_minari
+    from rbi.inspect.catalogue import Query
+
+    catalogue = open_catalogue(run)
+    found = catalogue.episodes(Query(kind, unfinished, min_score))
+    chosen = [episode for episode in found if (episode.whole or unfinished) and len(episode.observations) > 1]
+    if not chosen:
+        raise UsageError(
+            f"{run} has no such episode to export. `rbi episodes --unfinished` lists what it has."
         )
+    name = dataset_id or default_id(catalogue.run)
+    check_destination(root, name)
+
+    def write() -> None:
+        if left_out := len(found) - len(chosen):
+            output.note(f"{left_out} episodes are left out, because only a part of them is stored.")
         with output.counting(f"exporting: {{}} of {len(chosen):,} episodes") as count:
-            write_minari(catalogue.run, chosen, expand_home(minari), dataset_id, count)
+            write_minari(catalogue.run, chosen, root, name, count)
+        steps = sum(len(episode.observations) - 1 for episode in chosen)
         print(
             f"Wrote {len(chosen):,} episodes with {steps:,} steps. "
-            f"With MINARI_DATASETS_PATH={shlex.quote(str(minari))},"
+            f"With MINARI_DATASETS_PATH={shlex.quote(str(root))},"
         )
-        print(f'minari.load_dataset("{dataset_id}") loads them.')
+        print(f'minari.load_dataset("{name}") loads them.')
+
+    return write
 
 
 def _export_policy(path: Path, weights: str, file: Path) -> None:
@@ -154,7 +164,18 @@ def report(
         return
     output.print_table(
         ["method", "env", "runs", "scored by", "steps", "IQM [95% interval]", "human-normalised"],
-        [(*row[:4], _steps(row[4], row[5]), _interval(*row[8:11]), _interval(*row[11:14])) for row in rows],
+        [
+            (
+                row.method,
+                row.env,
+                row.runs,
+                row.scored_by,
+                _steps(row.min_env_steps, row.max_env_steps),
+                _interval(row.iqm, row.low, row.high),
+                _interval(row.human_iqm, row.human_low, row.human_high),
+            )
+            for row in rows
+        ],
     )
     print(f"Wrote curves.png, curves.svg, curves.csv and table.csv to {out}.")
 

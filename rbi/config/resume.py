@@ -19,6 +19,7 @@ CHANGEABLE = (
     "player.threads",
     "player.min_free_memory_mb",
     "player.give_up_seconds",
+    "replay.compressed",
     "learner.device",
     "learner.precision",
     "learner.overlap",

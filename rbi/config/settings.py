@@ -53,7 +53,7 @@ class EnvSettings(Section):
     noop_max: int = Field(30, ge=0, le=10_000, description="Atari: most no-op frames at the start of a game.")
     frame_size: tuple[Side, Side] = Field((84, 84), description="Atari: the height and width of a frame.")
     crop: tuple[Margin, Margin] = Field(
-        (0, 0), description="Atari: the screen is resized to this many more rows above and below, which go."
+        (0, 0), description="Atari: rows cut off above and below. What is left has frame_size."
     )
     frame_stack: int | None = Field(
         None, ge=1, le=64, description="Observations in one input. null: 4 for PNG frames, else 1."
@@ -63,7 +63,7 @@ class EnvSettings(Section):
     )
     training_max_frames: int | None = Field(None, ge=1, description="A lower cap for training episodes.")
     score_cap: float | Literal["auto"] | None = Field(
-        "auto", description="Truncates an episode at this score. auto: 864 for Breakout, else none."
+        "auto", description="A score that truncates an episode, or null. auto: 864 for Breakout, else none."
     )
     seed_each_episode: bool = Field(
         True, description="Lets each episode be re-simulated alone. false makes Atari resets faster."
@@ -80,6 +80,10 @@ class EnvSettings(Section):
         if isinstance(values, dict) and (word := str(values.get("sticky_actions")).lower()) in SWITCH_WORDS:
             return {**values, "sticky_actions": STANDARD_STICKINESS * SWITCH_WORDS[word]}
         return values
+
+    def first_changed(self, *keys: str) -> str | None:
+        """The first of these keys that is not at its default."""
+        return next((key for key in keys if getattr(self, key) != type(self).model_fields[key].default), None)
 
 
 class StopSettings(Section):
@@ -148,6 +152,9 @@ class ReplaySettings(Section):
     importance_exponent_end: float | None = Field(None, ge=0, le=1, description="null: beta is constant.")
     importance_updates: int = Field(3_125_000, ge=1, description="Updates over which beta moves to its end.")
     update_priorities: bool = Field(True, description="false keeps the priorities that the players gave.")
+    compressed: bool = Field(
+        True, description="false holds raw frames in memory, which suits a small replay: sampling is faster."
+    )
 
     @model_validator(mode="after")
     def _holds_the_warm_up(self) -> Self:

@@ -5,15 +5,17 @@ import re
 from collections.abc import Sequence
 
 import ale_py
+import gymnasium
 import numpy as np
 from ale_py import roms
 
-from rbi.config.settings import EnvSettings
+from rbi.config.settings import STANDARD_STICKINESS, EnvSettings
 from rbi.config.spaces import Spaces
 from rbi.envs.interface import Outcome
 from rbi.errors import UsageError, suggestion
 
 FRAME_SKIP = 4
+UNPROCESSED_PREFIX = "ale_py:"  # Gymnasium's own games, with none of the preprocessing here.
 SCORE_CAPS = {"breakout": 864.0}
 
 _SPELLINGS = re.compile(r"(?P<ale>ALE/)?(?P<game>\w+?)(NoFrameskip)?(-v[045])?", re.IGNORECASE)
@@ -43,12 +45,11 @@ def find_rom(env_id: str) -> str | None:
 
 
 def atari_spaces(rom: str, settings: EnvSettings) -> Spaces:
-    for key in ("kwargs", "wrappers", "action_repeat", "rebuild_episodes"):
-        if getattr(settings, key) != EnvSettings.model_fields[key].default:
-            raise UsageError(
-                f"env.{key} does not apply to Atari games. Use env.sticky_actions and env.noop_max, or "
-                f"env.id=ale_py:{official_id(rom)} for Gymnasium's game without rbi's preprocessing."
-            )
+    if key := settings.first_changed("kwargs", "wrappers", "action_repeat", "rebuild_episodes"):
+        raise UsageError(
+            f"env.{key} does not apply to Atari games. Use env.sticky_actions and env.noop_max, or "
+            f"env.id={UNPROCESSED_PREFIX}{official_id(rom)} for Gymnasium's game without rbi's preprocessing."
+        )
     names = _action_names(rom)
     return Spaces(
         observation_shape=(*settings.frame_size, 1),
@@ -61,6 +62,12 @@ def atari_spaces(rom: str, settings: EnvSettings) -> Spaces:
         action_size=len(names),
         action_names=names,
     )
+
+
+def unprocessed_stickiness(settings: EnvSettings) -> float:
+    registered = gymnasium.registry.get(settings.id.removeprefix(UNPROCESSED_PREFIX))
+    arguments = (registered.kwargs if registered else {}) | settings.kwargs
+    return float(str(arguments.get("repeat_action_probability", STANDARD_STICKINESS)))
 
 
 @functools.cache

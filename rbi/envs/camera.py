@@ -14,9 +14,8 @@ import numpy as np
 from rbi.config.settings import EnvSettings
 from rbi.config.spaces import real_time_fps
 from rbi.envs import atari, gym
+from rbi.envs.interface import SOLE_ENV
 from rbi.errors import UsageError
-
-_ONLY = np.zeros(1, np.int64)
 
 
 class Camera(Protocol):
@@ -40,10 +39,10 @@ class _AtariCamera:
         self._envs = atari.AtariEnvs(rom, settings, 1, 1, atari.screen_shape(rom))
 
     def reset(self, seed: int) -> np.ndarray:
-        return self._envs.reset(_ONLY, [seed])[0]
+        return self._envs.reset(SOLE_ENV, [seed])[0]
 
     def step(self, action: np.ndarray) -> np.ndarray:
-        return self._envs.step(_ONLY, action[None]).observation[0].copy()
+        return self._envs.step(SOLE_ENV, action[None]).observation[0].copy()
 
 
 def _draw_off_screen() -> None:
@@ -94,6 +93,5 @@ class _GymCamera:
             ) from None
         except Exception as error:  # The environment's own code may raise anything.
             advice = ". With no display, MuJoCo needs libEGL or libOSMesa." * ("OpenGL" in str(error))
-            raise UsageError(
-                f"{self._id} cannot render as rgb_array: {type(error).__name__}: {error}{advice}"
-            ) from None
+            cause = error if isinstance(error, UsageError) else f"{type(error).__name__}: {error}"
+            raise UsageError(f"{self._id} cannot render as rgb_array: {cause}{advice}") from None

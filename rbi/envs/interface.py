@@ -7,6 +7,9 @@ import numpy as np
 
 from rbi.errors import RunError
 
+SOLE_ENV = np.zeros(1, np.int64)
+"""`which`, for a group of one."""
+
 
 class Outcome(NamedTuple):
     """One step in each of K environments."""

@@ -24,6 +24,8 @@ def stickiness(settings: EnvSettings) -> float:
     """The chance that the game repeats the last action, which every reported score states."""
     if settings.id.startswith(minatar.PREFIX):
         return float(str(settings.kwargs.get("sticky_action_prob", minatar.DEFAULT_STICKINESS)))
+    if settings.id.startswith(atari.UNPROCESSED_PREFIX):
+        return atari.unprocessed_stickiness(settings)
     return settings.sticky_actions
 
 
@@ -31,9 +33,8 @@ def probe_spaces(settings: EnvSettings) -> Spaces:
     """Build the environment once, to find its spaces or to say why it cannot be built."""
     if rom := atari.find_rom(settings.id):
         return atari.atari_spaces(rom, settings)
-    for key in ("sticky_actions", "noop_max", "frame_size", "crop"):
-        if getattr(settings, key) != EnvSettings.model_fields[key].default:
-            raise UsageError(f"env.{key} applies to Atari games only, and {settings.id} is not one.")
+    if key := settings.first_changed("sticky_actions", "noop_max", "frame_size", "crop"):
+        raise UsageError(f"env.{key} applies to Atari games only, and {settings.id} is not one.")
     with contextlib.closing(gym.GymEnv(settings)) as env:
         if env.translator.left_out and not is_supervised():
             log.warning("note: the observation's text is left out: %s", ", ".join(env.translator.left_out))

@@ -4,9 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rbi.envs.interface import Envs, Outcome
-
-_ONLY = np.zeros(1, np.int64)
+from rbi.envs.interface import SOLE_ENV, Envs, Outcome
 
 
 class Capped:
@@ -48,11 +46,11 @@ class Separate:
 
     def reset(self, which: np.ndarray, seeds: Sequence[int | None]) -> np.ndarray:
         return np.concatenate(
-            [self._singles[i].reset(_ONLY, [seed]) for i, seed in zip(which, seeds, strict=True)]
+            [self._singles[i].reset(SOLE_ENV, [seed]) for i, seed in zip(which, seeds, strict=True)]
         )
 
     def step(self, which: np.ndarray, actions: np.ndarray) -> Outcome:
-        outcomes = [self._singles[i].step(_ONLY, actions[k : k + 1]) for k, i in enumerate(which)]
+        outcomes = [self._singles[i].step(SOLE_ENV, actions[k : k + 1]) for k, i in enumerate(which)]
         return Outcome(*map(np.concatenate, zip(*outcomes, strict=True)))
 
     def note_finished(self) -> None:

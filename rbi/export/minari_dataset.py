@@ -1,5 +1,6 @@
 """Stored episodes as a Minari data set."""
 
+import importlib
 import os
 import re
 import shutil
@@ -25,15 +26,21 @@ def default_id(run: Run) -> str:
     return f"rbi/{re.sub(r'[^A-Za-z0-9_-]', '_', run.path.resolve().name)}-v0"
 
 
-def write_minari(
-    run: Run, episodes: Sequence[Episode], root: Path, dataset_id: str, on_progress: Callable[[int], None]
-) -> None:
-    """`root` is what MINARI_DATASETS_PATH must name for `minari.load_dataset(dataset_id)`."""
+def check_destination(root: Path, dataset_id: str) -> None:
     if not _ID.fullmatch(dataset_id):
         raise UsageError(f"'{dataset_id}' is no Minari id. One looks like rbi/pong-v0.")
     if (root / dataset_id).exists():
         raise UsageError(f"{root / dataset_id} exists already. Choose another --id, or delete it.")
-    minari, _ = (import_extra(module, "minari", "A Minari data set") for module in ("minari", "h5py"))
+    for module in ("minari", "h5py"):
+        import_extra(module, "minari", "A Minari data set")
+
+
+def write_minari(
+    run: Run, episodes: Sequence[Episode], root: Path, dataset_id: str, on_progress: Callable[[int], None]
+) -> None:
+    """`root` is what MINARI_DATASETS_PATH must name for `minari.load_dataset(dataset_id)`."""
+    check_destination(root, dataset_id)
+    minari = importlib.import_module("minari")
     make_folder(root)
     config = run.manifest.config
     os.environ["MINARI_DATASETS_PATH"] = str(root.absolute())  # Minari takes no argument for it.

@@ -122,10 +122,12 @@ def _stopping_if_unplayable(run: Run) -> Iterator[None]:
 
 def _players_are_yet_to_try(run: Run) -> bool:
     """Those that are queued, or still starting, have no heartbeat."""
+    if not slurm_job():
+        return False
     beats = (read_heartbeat(run, player) for player in files.numbers_in(run.players, ".json"))
     ended = {slurm_job(), *(beat.process.job for beat in beats if beat and beat.state == "ended")}
-    jobs = queue.known_jobs(run) if slurm_job() else None
-    return any(job.role == "player" and job.id not in ended and not job.stuck for job in jobs or [])
+    jobs = queue.known_jobs(run) or []
+    return any(job.role == "player" and job.id not in ended and not job.stuck for job in jobs)
 
 
 def _await_reopening(run: Run, settings: StoreSettings, shutdown: Shutdown) -> bool:

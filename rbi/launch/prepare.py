@@ -9,6 +9,7 @@ from rbi.agents.settings import AgentSettings
 from rbi.config.bundled import is_bundled, locate_run
 from rbi.config.own_code import describe, extend_import_path
 from rbi.config.resume import check_resumable
+from rbi.config.section import Section
 from rbi.config.settings import EnvSettings
 from rbi.config.sources import (
     Tree,
@@ -146,12 +147,24 @@ def check_devices(*devices: str) -> None:
 
 
 def _resolve(tree: Tree, overrides: Sequence[str], *nearby: Path) -> AgentSettings:
-    tree = merge(tree, read_overrides(overrides))
+    tree = merge(tree, changes := read_overrides(overrides))
     settings = parse_settings({**tree, "python_path": extend_import_path(tree, nearby)})
+    _refuse_unset_sections(settings, changes)
     env = settings.env.model_copy(update={"id": canonical_id(settings.env.id)})
     runs = dict.fromkeys(os.path.abspath(locate_run(Path(name))) for name in settings.offline.runs)
     offline = settings.offline.model_copy(update={"runs": tuple(runs)})
     return settings.model_copy(update={"env": env, "offline": offline})
+
+
+def _refuse_unset_sections(settings: AgentSettings, changes: Tree) -> None:
+    """In a file, an empty section changes nothing. Whoever types `stop=null` expects more."""
+    for key, value in flatten(changes).items():
+        section: object = settings
+        for name in key.split("."):
+            section = getattr(section, name, None)
+        if value is None and isinstance(section, Section):
+            keys = ", ".join(f"{key}.{name}" for name in type(section).model_fields)
+            raise UsageError(f"'{key}' is a section, and cannot be unset. Its keys are {keys}.")
 
 
 def _check_agrees(run: Run, settings: AgentSettings) -> None:

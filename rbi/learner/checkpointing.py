@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -19,10 +20,9 @@ from rbi.learner.ledger import Entry, Ledger
 from rbi.learner.scribe import Writing
 from rbi.machine.shutdown import Shutdown
 from rbi.replay.view import ReplayView
-from rbi.store import files
 from rbi.store.checkpoints import checkpoint_path, stored_checkpoints, valid_checkpoints
 from rbi.store.lease import Lease
-from rbi.store.patience import UNREADABLE_SECONDS, persist
+from rbi.store.patience import read_patiently
 from rbi.store.run import Run
 from rbi.store.tensor_file import Arrays, read_tensors, write_tensors
 from rbi.store.trajectories import ShardId
@@ -93,14 +93,9 @@ class Checkpoints:
         return time.monotonic() - self._last_time >= self._settings.learner.checkpoint_seconds
 
     def newest(self, shutdown: Shutdown) -> Checkpoint | None:
-        """A fault that may pass is an OSError, unless it lasts and the rest of the folder can be read."""
+        patiently = partial(read_patiently, read_tensors, shutdown=shutdown, witness=self._run.manifest_file)
         for path in valid_checkpoints(self._run):
-            try:
-                checkpoint = persist(partial(self._read, path), shutdown, seconds=UNREADABLE_SECONDS)
-            except OSError:
-                files.read_if_present(self._run.path / "run.json")
-                checkpoint = self._read(path, last_try=True)
-            if checkpoint:
+            if checkpoint := self._read(path, patiently):
                 self.bytes_at_last = checkpoint.info.ledger.total_bytes
                 return checkpoint
         return None
@@ -110,7 +105,7 @@ class Checkpoints:
         kept = valid_checkpoints(self._run)
         for path in kept:
             if path not in self._replay_places and path not in self._damaged:
-                self._read(path)
+                self._read(path, read_tensors)
         self._replay_places = {path: place for path, place in self._replay_places.items() if path in kept}
         return min(self._replay_places.values(), default=0)
 
@@ -165,14 +160,12 @@ class Checkpoints:
         for path in set(left) - {*whole[: self._settings.store.keep_checkpoints], *self._damaged}:
             path.unlink(missing_ok=True)
 
-    def _read(self, path: Path, last_try: bool = False) -> Checkpoint | None:
+    def _read(self, path: Path, read: Callable[[Path], tuple[Arrays, dict[str, Any]]]) -> Checkpoint | None:
         try:
-            arrays, header = read_tensors(path)
+            arrays, header = read(path)
         except FileNotFoundError:
             return None  # The previous learner has just pruned it.
-        except (DamagedFileError, OSError) as error:
-            if isinstance(error, OSError) and not last_try:
-                raise
+        except DamagedFileError as error:
             log.warning("%s; falling back to the checkpoint before it", error)
             self._damaged.add(path)
             return None

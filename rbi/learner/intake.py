@@ -78,7 +78,7 @@ class Intake:
         """Put back a shard that the ledger already counts."""
         try:
             data = read_patiently(
-                files.read_published, self._path(shard_id), shutdown, self._run.path / "run.json"
+                files.read_published, self._path(shard_id), shutdown, self._run.manifest_file
             )
         except DamagedFileError as error:
             log.warning("%s; it is skipped", error)

@@ -12,7 +12,7 @@ from rbi.agents.settings import AgentSettings
 from rbi.errors import RunError
 from rbi.learner.evaluations import EvaluationPlan
 from rbi.learner.pace import choose_pace
-from rbi.learner.rank import Outcome
+from rbi.learner.rank import UpdateReport
 from rbi.learner.reporting import Rates, Reporter
 from rbi.learner.retention import Retention
 from rbi.learner.scribe import Scribe, Writing
@@ -29,7 +29,7 @@ from rbi.store.run import Run
 log = logging.getLogger(__name__)
 
 
-class Ending(NamedTuple):
+class Conclusion(NamedTuple):
     state: LearnerState
     reason: str
     evaluate: bool = False
@@ -85,10 +85,10 @@ class Learner:
         self._stop_request: str | None = None
         self._scribe = Scribe(lease, shutdown, self._pause, threaded=self.training.team.own.overlaps)
 
-    def run(self) -> Ending:
+    def run(self) -> Conclusion:
         try:
             if self._shutdown.requested:  # The replay may be half restored, and must not be saved.
-                early = Ending("interrupted", str(self._shutdown.reason))
+                early = Conclusion("interrupted", str(self._shutdown.reason))
                 self._lease.amend(state=early.state, reason=early.reason)
                 return early
             if self._effort.updates:
@@ -106,7 +106,7 @@ class Learner:
         finally:
             self.close()
 
-    def step(self) -> Ending | None:
+    def step(self) -> Conclusion | None:
         """Make one update, or wait a moment for data. Returns why the run ends, if it does."""
         self._scribe.tend()
         if time.monotonic() - self._polled_at >= self._settings.store.poll_seconds:
@@ -137,21 +137,23 @@ class Learner:
         allowed = self.training.offline or self._pace.may_update(env_steps, self._effort.samples)
         return allowed and self.training.replay.can_draw
 
-    def _ending(self) -> Ending | None:
+    def _ending(self) -> Conclusion | None:
         stop, latest = self._settings.stop, self._evaluations.latest
         if self._shutdown.requested:
-            return Ending("interrupted", str(self._shutdown.reason))
+            return Conclusion("interrupted", str(self._shutdown.reason))
         if self._stop_request is not None:
-            return Ending("finished", self._stop_request)
+            return Conclusion("finished", self._stop_request)
         if self._solitude.too_long:
-            return Ending("interrupted", "gave up: no player, live or queued, for learner.give_up_seconds")
+            return Conclusion(
+                "interrupted", "gave up: no player, live or queued, for learner.give_up_seconds"
+            )
         # The updates that the steps have paid for are made first.
         env_steps = 0 if self._can_update() else self._intake.ledger.env_steps
         score = latest.mean if latest else None
         reached = stop.first_reached(env_steps, self._effort.updates, self._seconds, score)
         if reached == "score":
-            return Ending("finished", f"an evaluation mean of {score:g} reached stop.score")
-        return Ending("finished", f"reached stop.{reached}", evaluate=True) if reached else None
+            return Conclusion("finished", f"an evaluation mean of {score:g} reached stop.score")
+        return Conclusion("finished", f"reached stop.{reached}", evaluate=True) if reached else None
 
     def _poll(self) -> None:
         self.training.team.listen()
@@ -231,7 +233,7 @@ class Learner:
         if self._snapshot_due and not self._scribe.busy:  # A slow checkpoint delays it, and not the training.
             self._snapshot()
 
-    def _report(self, outcome: Outcome) -> None:
+    def _report(self, outcome: UpdateReport) -> None:
         ledger = self._intake.ledger
         averaged = {
             "score": ledger.recent_scores,
@@ -288,7 +290,7 @@ class Learner:
                 if earlier not in self._evaluations.kept:
                     self._retention.drop_superseded(earlier)
 
-    def _finish(self, ending: Ending) -> None:
+    def _finish(self, ending: Conclusion) -> None:
         self._scribe.begin(self.training.checkpoint())
         if self._effort.updates:
             self._snapshot()
@@ -301,7 +303,7 @@ class Learner:
             self._evaluations.requested = None
         self._publish(ending.state, ending.reason)
 
-    def _evaluate_last_weights(self, ending: Ending) -> None:
+    def _evaluate_last_weights(self, ending: Conclusion) -> None:
         """Otherwise "the best weights" could be early ones, only because no later ones were tried."""
         latest = self._evaluations.latest
         if latest and latest.updates == self._effort.updates:

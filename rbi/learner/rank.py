@@ -25,7 +25,7 @@ LEARNER_STREAM = 0
 _TRAINER = "trainer."
 
 
-class Outcome(NamedTuple):
+class UpdateReport(NamedTuple):
     losses: list[float]
     """Of the updates whose results have just been read. NaN if a priority was not finite."""
     metrics: Mapping[str, float]
@@ -78,7 +78,7 @@ class Rank:
             partial(report_undecodable, run),
         )
 
-    def update(self, updates: int, importance_exponent: float, diagnose: bool) -> Outcome | None:
+    def update(self, updates: int, importance_exponent: float, diagnose: bool) -> UpdateReport | None:
         """Learn from one batch. None if a loader had none to give."""
         began = time.monotonic()
         if (loaded := self.loader.next(importance_exponent)) is None:
@@ -93,7 +93,7 @@ class Rank:
         frame = None
         if diagnose and self._packing.frame_shape:
             frame = self._packing.frames_of(batch.observations[-1, 0].cpu().numpy())
-        return Outcome(losses, update.metrics, frame, load_seconds)
+        return UpdateReport(losses, update.metrics, frame, load_seconds)
 
     def settle(self) -> list[float]:
         """Apply the priorities that are still unread, if any are, and return their loss."""

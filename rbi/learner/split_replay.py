@@ -55,7 +55,7 @@ class SplitReplay:
     def add(self, shard: Shard) -> None:
         storage, meta = self._team.own.replay.storage, shard.meta
         storage.layout.check(shard)
-        storage.items_of(shard)  # It refuses a filmstrip that is too large.
+        storage.contents_of(shard)  # It refuses a filmstrip that is too large.
         while self.residents and self.rows + meta.rows > self._capacity:
             self.evict_oldest()
 

@@ -5,7 +5,9 @@ and values came from another network, so windows start from a zero state and wit
 """
 
 import contextlib
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -19,6 +21,8 @@ from rbi.store.run import Run
 from rbi.store.shard import STEP_FIELDS, Shard
 from rbi.store.shard_file import read_shard, read_shard_meta
 from rbi.store.trajectories import ShardId, stored_shards
+
+Content = TypeVar("Content")
 
 
 class StoredData:
@@ -48,7 +52,7 @@ class StoredData:
         room = self._settings.replay.steps
         for place in reversed(range(len(self.order))):
             with contextlib.suppress(DamagedFileError, FileNotFoundError):  # Reading it will say so.
-                room -= read_patiently(read_shard_meta, self.path(self.order[place]), self._shutdown).rows
+                room -= self._read(read_shard_meta, self.order[place]).rows
             if room <= 0:
                 return place
         return 0
@@ -62,7 +66,7 @@ class StoredData:
 
     def read(self, shard_id: ShardId, layout: Layout) -> Shard:
         path, source = self.path(shard_id), (-1 - shard_id.player) % len(self._runs)
-        shard = read_patiently(read_shard, path, self._shutdown)
+        shard = self._read(read_shard, shard_id)
         taken = {"action", "observation", *STEP_FIELDS, *self._settings.trained_fields}
         fields = {}
         for name, (shape, dtype) in layout.stored.items():
@@ -86,6 +90,9 @@ class StoredData:
         return Shard(
             meta, fields, strips, np.zeros(0, np.int32), np.zeros((0, layout.memory_size), np.float16)
         )
+
+    def _read(self, read: Callable[[Path], Content], shard: ShardId) -> Content:
+        return read_patiently(read, self.path(shard), self._shutdown, self._source(shard)[0].manifest_file)
 
     def _foreign(self, source: int, number: int) -> int:
         return -1 - (number * len(self._runs) + source)

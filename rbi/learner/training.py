@@ -13,7 +13,7 @@ from rbi.errors import RunError
 from rbi.learner.checkpointing import Checkpoints, Effort
 from rbi.learner.feed import Feed, FeedState
 from rbi.learner.intake import Intake
-from rbi.learner.rank import Outcome, Rank
+from rbi.learner.rank import Rank, UpdateReport
 from rbi.learner.salvage import first_ledger
 from rbi.learner.scribe import Writing
 from rbi.learner.split_replay import SplitReplay, one_ranks_settings
@@ -107,7 +107,7 @@ class Training:
         )
         return linear(replay.importance_exponent, end, self.effort.updates, replay.importance_updates)
 
-    def update(self, diagnose: bool) -> Outcome | None:
+    def update(self, diagnose: bool) -> UpdateReport | None:
         """Learn from one batch. The loss is that of all ranks, and the rest is rank 0's."""
         replies = self.team.each(Rank.update, self.effort.updates, self.importance_exponent, diagnose)
         if not (outcomes := [outcome for outcome in replies if outcome]):

@@ -12,7 +12,7 @@ from rbi.replay.storage import RESERVED_NAMES
 class DecisionCheck:
     def __init__(self, agent: Agent, evaluation: bool = False) -> None:
         self._agent, self._name = agent, f"Agent {agent.settings.agent}"
-        self._evaluation = evaluation
+        self._may_overflow = evaluation  # Overflowing weights still get a score.
         self._shapes: dict[str, tuple[int, ...]] | None = None
 
     def copy_of(self, decision: Decision, count: int) -> Decision:
@@ -33,10 +33,8 @@ class DecisionCheck:
                 raise UsageError(
                     f"{self._name} must record '{name}' in the shape {[count, *shape]}, at every step."
                 )
-        for name in (
-            () if self._evaluation else self._agent.recorded
-        ):  # Overflowing weights still get a score.
-            if not np.isfinite(fields[name]).all():
+        for name in self._agent.recorded:
+            if not (self._may_overflow or np.isfinite(fields[name]).all()):
                 raise RunError(f"{self._name} recorded a NaN or an infinity as '{name}'.")
         details = {name: fields[name] for name in shapes}
         return Decision(action, {}, decision.memory, np.full(count, decision.epsilon, float), details)

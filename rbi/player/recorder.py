@@ -107,7 +107,7 @@ class Recorder:
                     version,
                 )
             )
-            if layout.png:
+            if layout.spaces.png:
                 strips += self._strips(observations, order[start:stop], int(steps[first]))
         if layout.packing.array:
             fields["observation"] = layout.packing.array_of(observations)[order]

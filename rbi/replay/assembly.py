@@ -6,7 +6,7 @@ import torch
 from rbi.agents.interface import Trace
 from rbi.replay.arena import shared_array
 from rbi.replay.layout import Layout
-from rbi.replay.storage import Storage
+from rbi.replay.storage import RAW_FRAMES, Storage
 from rbi.store import filmstrip
 
 Buffers = dict[str, np.ndarray]
@@ -54,10 +54,10 @@ def fill(storage: Storage, rows: np.ndarray, out: Buffers) -> None:
     seen = slice(layout.history - layout.frame_stack + 1, None)
     packing, observations = layout.packing, out["observations"]
     if packing.is_frame:
-        _decode_frames(storage, rows[seen], observations)
+        _copy_frames(storage, rows[seen], observations)
     elif packing.frame_shape:
         frames = np.empty((*observations.shape[:2], *packing.frame_shape), np.uint8)
-        _decode_frames(storage, rows[seen], frames)
+        _copy_frames(storage, rows[seen], frames)
         packing.put_frames(frames, observations)
     if packing.array:
         packing.array_of(observations)[:] = columns["observation"][places[seen]]
@@ -73,6 +73,13 @@ def _acted(rows: np.ndarray) -> np.ndarray:
     acted = np.zeros(rows.shape, bool)
     acted[:-1] = rows[1:] != rows[:-1]
     return acted
+
+
+def _copy_frames(storage: Storage, rows: np.ndarray, out: np.ndarray) -> None:
+    if storage.layout.holds_strips:
+        _decode_frames(storage, rows, out)
+    else:  # In its default mode, `take` would copy twice.
+        storage.columns[RAW_FRAMES].take(rows % storage.size, 0, out, mode="clip")
 
 
 def _decode_frames(storage: Storage, rows: np.ndarray, out: np.ndarray) -> None:

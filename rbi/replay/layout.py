@@ -32,7 +32,8 @@ class Layout:
         """Rows before its first learning step that a window touches."""
         self.memory_size = agent.memory_size
         self.observation = Column(spaces.observation_shape, spaces.observation_dtype)
-        self.png = spaces.png
+        self.holds_strips = spaces.png and settings.replay.compressed
+        self.holds_raw_frames = spaces.png and not settings.replay.compressed
         self.spaces, self.packing = spaces, Packing(spaces)
         whole = "int16" if spaces.action_size <= 2**15 else "int32"
         self.fields = {

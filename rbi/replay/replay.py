@@ -67,9 +67,9 @@ class Replay:
 
     def add(self, shard: Shard) -> None:
         self.storage.layout.check(shard)
-        items = self.storage.items_of(shard)
-        self._make_room(shard.meta.rows, items)
-        first = int(self.storage.append(shard, items)[0])
+        contents = self.storage.contents_of(shard)
+        self._make_room(shard.meta.rows, contents.items)
+        first = int(self.storage.append(shard, contents)[0])
         spans = [(piece, range(first + at.start, first + at.stop)) for piece, at in shard.meta.spans()]
         last_rows = np.array([rows[-1] for _, rows in spans])
         shard_id = ShardId(shard.meta.player, shard.meta.number)

@@ -7,12 +7,14 @@ learning step alone, across any number of shards.
 
 import logging
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from rbi.errors import RunError
 from rbi.replay.arena import Arena, shared_array
 from rbi.replay.layout import Column, Layout, UnfitShardError
+from rbi.store.filmstrip import FilmstripError
 from rbi.store.shard import STEP_FIELDS, Shard
 
 log = logging.getLogger(__name__)
@@ -23,14 +25,15 @@ _BOOKKEEPING = {
     "step": Column((), "int32"),
     "return": Column((), "float32"),
 }
-_FRAME_COLUMNS = {
+_STRIP_COLUMNS = {
     "strip_at": Column((), "int64"),
     "strip_bytes": Column((), "int32"),
     "strip_frame": Column((), "int16"),
 }
 _MEMORY_COLUMNS = {"memory_at": Column((), "int64")}
+RAW_FRAMES = "raw frames"  # No identifier, so no agent's field has this name.
 RESERVED_NAMES = {
-    *(*_BOOKKEEPING, *_FRAME_COLUMNS, *_MEMORY_COLUMNS, *STEP_FIELDS),
+    *(*_BOOKKEEPING, *_STRIP_COLUMNS, *_MEMORY_COLUMNS, *STEP_FIELDS),
     *("action", "action_name", "observation", "memory", "memory_rows", "score", "episode", "valid"),
 }
 """Those that an agent's fields cannot have, since the replay, a shard or a listing uses them."""
@@ -38,14 +41,24 @@ _TREE_BYTES_PER_ROW = 9
 _PNG_OVERHEAD = 1.1
 
 
+class Contents(NamedTuple):
+    """What a shard puts in the arena, and in the columns."""
+
+    items: list[bytes]
+    columns: dict[str, np.ndarray]
+
+
 class Storage:
     def __init__(self, layout: Layout, capacity: int, memory_limit: int) -> None:
         self.layout = layout
         columns = layout.stored | _BOOKKEEPING
-        columns |= (_FRAME_COLUMNS if layout.png else {}) | (_MEMORY_COLUMNS if layout.memory_size else {})
+        frame_shape = layout.packing.frame_shape or ()
+        columns |= _STRIP_COLUMNS if layout.holds_strips else {}
+        columns |= {RAW_FRAMES: Column(frame_shape, "uint8")} if layout.holds_raw_frames else {}
+        columns |= _MEMORY_COLUMNS if layout.memory_size else {}
         row_bytes = _TREE_BYTES_PER_ROW + sum(_bytes_of(column) for column in columns.values())
         # Compressed frames have no fixed size. They get what the columns leave, which is half or more.
-        column_limit = memory_limit // (2 if layout.png or layout.memory_size else 1)
+        column_limit = memory_limit // (2 if layout.holds_strips or layout.memory_size else 1)
         # Evicted rows stay readable for a while, because a worker may be reading them.
         spare = max(capacity // 16, 3 * layout.most_shard_rows)
         self.size = min(capacity + spare, column_limit // row_bytes)
@@ -58,7 +71,7 @@ class Storage:
             name: shared_array((self.size, *shape), dtype) for name, (shape, dtype) in columns.items()
         }
 
-        frame_bytes = int(math.prod(layout.packing.frame_shape or ()) * _PNG_OVERHEAD + 1024) * layout.png
+        frame_bytes = int(math.prod(frame_shape) * _PNG_OVERHEAD + 1024) * layout.holds_strips
         largest_item = max(frame_bytes * layout.strip_frames, 2 * layout.memory_size)
         # Twice the worst case, since up to half of a block stays empty.
         most = 2 * self.size * (frame_bytes + 2 * layout.memory_size) + 3 * Arena.block_size_for(largest_item)
@@ -76,35 +89,41 @@ class Storage:
     def set(self, column: str, rows: np.ndarray | int, values: np.ndarray | float) -> None:
         self.columns[column][rows % self.size] = values
 
-    def items_of(self, shard: Shard) -> list[bytes]:
-        """What a shard puts in the arena."""
-        items = [*shard.strips, *(state.tobytes() for state in shard.memory)]
+    def contents_of(self, shard: Shard) -> Contents:
+        strips = shard.strips if self.layout.holds_strips else []
+        items = [*strips, *(state.tobytes() for state in shard.memory)]
         too_long = max(shard.strip_lengths(), default=0) > self.layout.strip_frames
         if too_long or max(map(len, items), default=0) > self.arena.largest_item:
             raise UnfitShardError("a filmstrip is larger than store.strip_frames allows")
-        return items
+        columns = {name: shard.fields[name] for name in self.layout.stored}
+        if self.layout.holds_raw_frames:
+            try:
+                columns[RAW_FRAMES] = shard.observations()
+            except FilmstripError as error:
+                raise UnfitShardError(str(error)) from None
+        return Contents(items, columns)
 
-    def append(self, shard: Shard, items: list[bytes]) -> np.ndarray:
+    def append(self, shard: Shard, contents: Contents) -> np.ndarray:
         """Copy a shard in, linking the rows within each piece. Returns their ids."""
         rows = np.arange(self.end, self.end + shard.meta.rows)
         self.end += len(rows)
-        offsets = self.arena.put(items, self.end, self.end - self.size)
+        offsets = self.arena.put(contents.items, self.end, self.end - self.size)
 
         counts = np.array([piece.rows for piece in shard.meta.pieces])
         within = _positions_within(counts)
-        values = {name: shard.fields[name] for name in self.layout.stored}
+        values = dict(contents.columns)
         values["previous"] = rows - (within > 0)
         values["next"] = rows + (within < np.repeat(counts, counts) - 1)
         values["step"] = within + np.repeat([piece.first_step for piece in shard.meta.pieces], counts)
         values["return"] = np.full(len(rows), np.nan)
-        if self.layout.png:
+        if self.layout.holds_strips:
             lengths = np.array(shard.strip_lengths())
             values["strip_at"] = np.repeat(offsets[: len(lengths)], lengths)
             values["strip_bytes"] = np.repeat([len(strip) for strip in shard.strips], lengths)
             values["strip_frame"] = _positions_within(lengths)
         if self.layout.memory_size:
             values["memory_at"] = np.full(len(rows), -1)
-            values["memory_at"][shard.memory_rows] = offsets[len(shard.strips) :]
+            values["memory_at"][shard.memory_rows] = offsets[len(offsets) - len(shard.memory) :]
         places = rows % self.size
         for name, column in values.items():
             self.columns[name][places] = column

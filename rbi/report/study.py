@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rbi.agents import AGENTS, parse_settings
 from rbi.config.resume import shapes_learning
 from rbi.config.sources import flatten
 from rbi.errors import UsageError, unknown
@@ -111,6 +112,9 @@ def _methods(runs: Sequence[Run]) -> list[str]:
 
 def _what_sets_apart(run: Run) -> dict[str, str]:
     config = flatten(run.manifest.config)
+    if config["agent"] in AGENTS:  # A key that is newer than the run had its default.
+        bare = parse_settings({"agent": config["agent"], "env": {"id": config["env.id"]}})
+        config = flatten(bare.model_dump(mode="json")) | config
     found = {
         key: json.dumps(x)
         for key, x in config.items()

@@ -10,13 +10,12 @@ from rbi.config.own_code import extend_import_path
 from rbi.config.settings import EnvSettings
 from rbi.config.validation import validate_section
 from rbi.envs.camera import Camera, make_camera
+from rbi.envs.interface import SOLE_ENV
 from rbi.envs.make import make_envs
 from rbi.errors import RunError, UsageError
 from rbi.inspect.episode import Episode
 from rbi.launch.prepare import check_environment
 from rbi.store.run import Run
-
-_ONLY = np.zeros(1, np.int64)
 
 
 class Difference(NamedTuple):
@@ -64,10 +63,10 @@ class Simulation:
         episode = self._episode
         stored = map(episode.observations.packed, range(len(episode.observations)))
         with contextlib.closing(make_envs(self._settings, 1, training=episode.kind == "training")) as envs:
-            first = envs.reset(_ONLY, [self._seed])[0]
+            first = envs.reset(SOLE_ENV, [self._seed])[0]
             yield _observations_differ(0, "the first observation", next(stored), first)
             for step, action in enumerate(episode.actions):
-                outcome = envs.step(_ONLY, action[None])
+                outcome = envs.step(SOLE_ENV, action[None])
                 difference = Difference(step, "the environment failed") if outcome.failed[0] else None
                 for name in ("reward", "terminated", "truncated", "life_lost"):
                     was = episode.fields[name][step]

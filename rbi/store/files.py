@@ -41,19 +41,31 @@ def may_pass(error: OSError) -> bool:
     return error.errno in _PASSING
 
 
-def publish(path: Path, data: bytes) -> None:
-    """Write a file so that readers see all of it or none of it."""
+def publish(path: Path, data: bytes, *, replace: bool = True) -> None:
+    """Write a file so that readers see all of it or none of it. Without `replace`, one writer wins."""
     temporary = path.with_name(f"{path.name}.{secrets.token_hex(4)}.tmp")
     try:
         with temporary.open("xb") as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        temporary.replace(path)
+        (os.replace if replace else _move_unless_taken)(temporary, path)
     except BaseException:
         with contextlib.suppress(OSError):
             temporary.unlink()
         raise
+
+
+def _move_unless_taken(source: Path, target: Path) -> None:
+    try:
+        os.link(source, target)
+    except FileExistsError:
+        if not source.samefile(target):  # NFS may repeat a request that has succeeded.
+            raise
+    except OSError:  # Some filesystems have no hard links, and there the last writer wins.
+        source.replace(target)
+        return
+    source.unlink()
 
 
 def announce(folder: Path) -> threading.Thread:

@@ -51,9 +51,7 @@ def persist(
         pause = min(2 * pause, _LONGEST_PAUSE)
 
 
-def read_patiently(
-    read: Callable[[Path], Result], path: Path, shutdown: Shutdown, witness: Path | None = None
-) -> Result:
+def read_patiently(read: Callable[[Path], Result], path: Path, shutdown: Shutdown, witness: Path) -> Result:
     """For a file that the job can do without: one that stays unreadable for a minute counts as damaged.
 
     While `witness` is unreadable too, the fault is the server's, and is waited out.
@@ -62,7 +60,7 @@ def read_patiently(
         try:
             return persist(lambda: read(path), shutdown, seconds=UNREADABLE_SECONDS)
         except OSError as error:
-            if not (witness and files.may_pass(error)):
+            if not files.may_pass(error):
                 raise
             persist(lambda: files.read_if_present(witness), shutdown)
             return read(path)

@@ -19,6 +19,7 @@ from rbi.store import files
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
+MANIFEST_FILE = "run.json"
 STOP_FILE = "stop.json"
 
 _FOLDERS = (
@@ -49,6 +50,9 @@ class Manifest(_Version):
         PlainSettings.model_validate(config)
         return config
 
+    def encoded(self) -> bytes:
+        return (json.dumps(self.model_dump(mode="json"), indent=2) + "\n").encode()
+
 
 class _StopRequest(BaseModel):
     reason: str
@@ -62,11 +66,11 @@ class Run:
     @staticmethod
     def exists(path: Path) -> bool:
         files.refresh_way_to(path)
-        return (path / "run.json").is_file()
+        return (path / MANIFEST_FILE).is_file()
 
     @staticmethod
     def require_unused(path: Path) -> None:
-        if any(not name.startswith("run.json.") for name in files.names_in(path)):
+        if any(not name.startswith(f"{MANIFEST_FILE}.") for name in files.names_in(path)):
             raise UsageError(f"{path} is not a run, and is not empty. Choose a new or empty folder.")
 
     @classmethod
@@ -77,13 +81,15 @@ class Run:
             spaces=spaces,
             packages=_package_versions(),
         )
-        run = cls(path, manifest)
         cls.require_unused(path)
         try:
             path.mkdir(parents=True, exist_ok=True)
-            run._write_manifest(manifest)
+            files.publish(path / MANIFEST_FILE, manifest.encoded(), replace=False)
+        except FileExistsError:
+            raise UsageError(f"Another process has just created {path}.") from None
         except OSError as error:
             raise UsageError(f"Cannot create the run folder {path}: {error.strerror}.") from None
+        run = cls(path, manifest)
         run.make_folders()
         files.announce(path)
         return run
@@ -92,19 +98,19 @@ class Run:
     def open(cls, path: Path) -> "Run":
         files.refresh_way_to(path)
         try:
-            version = files.read_record(path / "run.json", _Version)
+            version = files.read_record(path / MANIFEST_FILE, _Version)
             if version is not None and version.format_version > FORMAT_VERSION:
                 raise UsageError(
                     f"{path} has format version {version.format_version}, which is newer than "
                     f"this rbi reads ({FORMAT_VERSION}). Upgrade rbi."
                 )
-            manifest = files.read_record(path / "run.json", Manifest)
+            manifest = files.read_record(path / MANIFEST_FILE, Manifest)
         except DamagedFileError as error:
             raise UsageError(f"{path} is not a usable run: {error}") from None
         except OSError as error:
             if files.may_pass(error):
                 raise
-            raise UsageError(f"Cannot read {path / 'run.json'}: {error.strerror}.") from None
+            raise UsageError(f"Cannot read {path / MANIFEST_FILE}: {error.strerror}.") from None
         if manifest is None:
             cause = "it has no run.json" if path.exists() else "it does not exist"
             raise UsageError(f"{path} is not a run: {cause}. `rbi init` or `rbi train` creates one.")
@@ -118,14 +124,15 @@ class Run:
     def replace_settings(self, settings: Settings) -> None:
         if (config := settings.model_dump(mode="json")) != self.manifest.config:
             changed = changes(self.manifest.config, config)
-            self._write_manifest(self.manifest.model_copy(update={"config": config}))
+            manifest = self.manifest.model_copy(update={"config": config})
+            files.publish(self.manifest_file, manifest.encoded())
+            self.manifest = manifest
             for key, (old, new) in changed.items():
                 log.info("%s was %s, and is now %s", key, old, new)
 
-    def _write_manifest(self, manifest: Manifest) -> None:
-        text = json.dumps(manifest.model_dump(mode="json"), indent=2) + "\n"
-        files.publish(self.path / "run.json", text.encode())
-        self.manifest = manifest
+    @property
+    def manifest_file(self) -> Path:
+        return self.path / MANIFEST_FILE
 
     @property
     def spaces(self) -> Spaces:

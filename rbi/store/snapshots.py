@@ -68,7 +68,7 @@ def first_readable(
 
     for version in (version for version in candidates() if version not in damaged):
         try:
-            return read_patiently(_read, snapshot_path(run, version), shutdown)
+            return read_patiently(_read, snapshot_path(run, version), shutdown, run.manifest_file)
         except DamagedFileError as error:
             log.warning("%s; it is skipped", error)
             damaged.add(version)

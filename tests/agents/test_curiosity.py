@@ -41,7 +41,7 @@ def test_identical_embeddings_give_no_nan_and_at_last_nothing():
 def test_the_batched_memory_equals_a_list_for_each_environment(seed, size):
     rng, memory = (
         np.random.default_rng(seed),
-        EpisodicMemory(3, NoveltySettings(embedding_size=2, memory=size, neighbours=4)),
+        EpisodicMemory(3, NoveltySettings(embedding_size=2, memory_size=size, neighbours=4)),
     )
     lists, all_distances = [[], [], []], []
     for t in range(150):

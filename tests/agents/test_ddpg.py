@@ -265,7 +265,14 @@ def percept_at(steps):
 
 def test_process_noise_follows_its_formula_and_restarts_with_its_own_episode():
     settings = NoiseSettings(
-        theta=2, dt=0.25, sigma=1, sigma_end=3, sigma_steps=10, start=1, end=0, episodes=10**9
+        theta=2,
+        dt=0.25,
+        sigma=1,
+        sigma_end=3,
+        sigma_steps=10,
+        epsilon=1,
+        epsilon_end=0,
+        epsilon_episodes=10**9,
     )
     noise = ProcessNoise(settings, seat := seat_of(2), 1)
     twin, state, epsilon = copy.deepcopy(seat.rng), np.zeros((2, 1)), np.ones((2, 1))
@@ -282,7 +289,7 @@ def test_process_noise_follows_its_formula_and_restarts_with_its_own_episode():
 @torch.no_grad()
 def test_parameter_noise_lasts_for_an_episode_and_evaluations_have_none(tmp_path, kind):
     agent = tiny_rig(
-        tmp_path, "ddpg", f"noise.parameters={kind}", "noise.start=0", "noise.end=0", shards=1
+        tmp_path, "ddpg", f"noise.parameters={kind}", "noise.epsilon=0", "noise.epsilon_end=0", shards=1
     ).agent
 
     def actions(actor, steps):
@@ -293,3 +300,8 @@ def test_parameter_noise_lasts_for_an_episode_and_evaluations_have_none(tmp_path
     assert first == second and first[0] != first[1] and third[0] != first[0] and third[1] == first[1]
     mean = agent.intended_policy(percept_at([0, 0]), None)[0][:, 0].tolist()
     assert actions(agent.actor(seat_of(2, evaluation=True)), [0, 0]) == mean != first
+
+
+def test_a_rate_that_starts_below_its_end_does_not_rise(tmp_path):
+    rig = tiny_rig(tmp_path, "ddpg", "critic.lr=1e-4", "lr_end=2e-4", "lr_updates=10")
+    assert rig.agent.trainer().update(rig.batch(), 10, False).metrics["lr"] == 1e-4

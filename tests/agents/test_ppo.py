@@ -8,7 +8,7 @@ from rbi.agents.ppo.maths import clipped_objective, v_trace_advantages
 from tests.support.agents import learning_steps, outputs_over_episode, scramble, tiny_rig, windows_of
 from tests.support.envs import PLAYED
 
-SMALL = ["length=6", "batch_size=24", "gamma=0.9", "gae_lambda=0.8", "clip=0.1"]
+SMALL = ["length=6", "batch_size=24", "gamma=0.9", "gae_lambda=0.8", "ratio_clip=0.1"]
 
 
 def column(*values):
@@ -83,7 +83,16 @@ def test_the_stored_probability_is_used_and_never_recomputed(tmp_path):
 
 
 def test_an_iteration_passes_over_each_step_once_per_epoch_around_one_frozen_policy(tmp_path):
-    rig = tiny_rig(tmp_path, "ppo", *SMALL, "epochs=3", "minibatch=32", "lr=0.05", "lr_updates=10")
+    rig = tiny_rig(
+        tmp_path,
+        "ppo",
+        *SMALL,
+        "epochs=3",
+        "minibatch_steps=32",
+        "lr=0.05",
+        "lr_updates=10",
+        "stop.updates=10",
+    )
     batch, trainer, seen = rig.batch(), rig.agent.trainer(), []
     frozen, losses = trainer.freeze(batch), trainer.losses
     trainer.losses = lambda steps: seen.append(steps) or losses(steps)

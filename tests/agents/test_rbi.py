@@ -139,7 +139,7 @@ def test_both_losses_equal_a_loop_over_whole_episodes(tmp_path, agent):
 
 def test_with_no_exploration_the_correction_changes_nothing(tmp_path):
     def loss(correct):
-        no_epsilon = ["exploration.ladder_base=0", f"correct_exploration={correct}"]
+        no_epsilon = ["exploration.ladder_base=0", f"exploration_correction={correct}"]
         rig = tiny_rig(tmp_path / str(correct), "rbi_rnn", *no_epsilon)
         return rig.agent.trainer().update(rig.batch(), 0, False).loss.item()
 

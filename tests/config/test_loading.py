@@ -119,3 +119,14 @@ def test_every_setting_says_what_it_means(agent):
 @pytest.mark.parametrize("nothing", ["{}", "null"])
 def test_an_environments_arguments_can_be_taken_back(nothing):
     assert load_settings("agent57-deepsea", ["env.id=CartPole-v1", f"env.kwargs={nothing}"]).env.kwargs == {}
+
+
+def test_a_whole_section_cannot_be_unset():
+    with pytest.raises(UsageError, match=r"'stop' is a section.*stop\.score"):
+        load_settings("pong", ["stop=null"])
+
+
+@pytest.mark.parametrize("stop", ["null", "9767"])
+def test_ppo_cannot_outlast_its_learning_rate(stop):
+    with pytest.raises(UsageError, match="where lr is 0"):
+        load_settings("ppo-atari", [f"stop.updates={stop}"])

@@ -58,3 +58,9 @@ def test_without_minatar_the_message_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "minatar.gym", None)
     with pytest.raises(UsageError, match=r"pip install 'rbi\[minatar]'"):
         probe_spaces(EnvSettings(id="MinAtar/Breakout-v1"))
+
+
+def test_gymnasiums_own_atari_games_state_their_sticky_actions():
+    ids = ["ale_py:ALE/Pong-v5", "ale_py:PongNoFrameskip-v4"]
+    assert [stickiness(EnvSettings(id=each)) for each in ids] == [0.25, 0]
+    assert stickiness(EnvSettings(id=ids[0], kwargs={"repeat_action_probability": 0.5})) == 0.5

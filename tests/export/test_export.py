@@ -121,3 +121,9 @@ def test_the_manuals_program_runs_the_policy_with_no_rbi(tmp_path):
     barred = "import sys; sys.modules['rbi'] = None\n"
     printed = subprocess.check_output([sys.executable, "-c", barred + program], cwd=tmp_path, text=True)
     assert printed.strip() in ("0", "1")
+
+
+def test_a_bad_id_is_refused_before_a_policy_is_written(tmp_path):
+    options = ["--policy", tmp_path / "a.pt2", "--minari", tmp_path / "sets", "--kind=all", "--id=no id"]
+    assert "is no Minari id" in rbi("export", "sample", *options, code=2).stderr
+    assert not list(tmp_path.iterdir())

@@ -1,6 +1,6 @@
 from rbi.launch.prepare import stored_settings
 from rbi.learner.evaluations import EvaluationPlan
-from rbi.learner.loop import Ending
+from rbi.learner.loop import Conclusion
 from rbi.store.progress import Progress, read_progress
 from tests.support.learning import learner_on
 from tests.support.stored import stored_run
@@ -29,5 +29,5 @@ def test_a_request_outlives_a_learner_that_is_requeued(tmp_path):
     run = stored_run(tmp_path, "apex-cartpole", players=0)
     with learner_on(run, stored_settings(run)) as learner:
         learner._evaluations.request(2)
-        learner._finish(Ending("interrupted", "SIGUSR1"))
+        learner._finish(Conclusion("interrupted", "SIGUSR1"))
     assert read_progress(run).evaluate_version == 2

@@ -40,9 +40,11 @@ CASES = {
         [*FREE, "player.envs=2", "env.id=Pendulum-v1", "env.max_frames=9", "adam_eps=1e-3"],
     ),
     "noise, one stream": ("rainbow", [*FREE, "player.envs=1"]),
-    "ppo": ("ppo", ["player.envs=4", "length=6", "epochs=1", "minibatch=1000", "max_lag=99"]),
+    "ppo": ("ppo", ["player.envs=4", "length=6", "epochs=1", "minibatch_steps=1000", "max_lag=99"]),
 }
-MINIBATCHES = {"ppo in minibatches": ("ppo", ["player.envs=4", "length=6", "minibatch=3", "max_lag=99"])}
+MINIBATCHES = {
+    "ppo in minibatches": ("ppo", ["player.envs=4", "length=6", "minibatch_steps=3", "max_lag=99"])
+}
 
 
 @pytest.fixture(scope="module")

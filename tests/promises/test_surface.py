@@ -10,6 +10,10 @@ import typer
 import rbi
 from rbi import extend
 from rbi.agents import AGENTS
+from rbi.agents.exploration import Choice
+from rbi.agents.inputs import Inputs
+from rbi.agents.returns import NStep
+from rbi.agents.trunks import Trunk
 from rbi.cli import app
 from rbi.config.sources import preset_paths
 from rbi.config.validation import described_keys
@@ -45,6 +49,7 @@ def members(name, thing):
             yield f"{name}({where}: {each.name}{'' if each.default is each.empty else '=...'})"
     if inspect.isclass(thing) and not hasattr(thing, "_fields"):
         built_by_rbi = name in ("rbi.Episode", "rbi.StoredRun")
+        yield from (f"{name}.{member}" for member in inspect.get_annotations(thing) if member[0] != "_")
         for member, value in vars(thing).items():
             own_constructor = member == "__init__" and value.__module__.startswith("rbi")
             if (own_constructor and not built_by_rbi) or not member.startswith(("_", "model_")):
@@ -63,7 +68,7 @@ def offered():
         f"{module.__name__}.{name}": getattr(module, name)
         for module in (rbi, extend)
         for name in module.__all__
-    }
+    } | {f"what rbi.extend returns: {kind.__name__}": kind for kind in (Choice, Inputs, NStep, Trunk)}
     return {
         *commands(),
         *keys(),

@@ -44,10 +44,16 @@ DAMAGE = {
 }
 
 
+@pytest.mark.parametrize("compressed", [True, False])
 @pytest.mark.parametrize("damage", DAMAGE)
-def test_a_damaged_shard_is_named_and_never_trained_on(tmp_path, damage, caplog):
+def test_a_damaged_shard_is_named_and_never_trained_on(tmp_path, damage, compressed, caplog):
     PLAYED.clear()
-    rig = Rig(tmp_path, scripted_settings(*ONE_EPISODE, "env.kwargs.shape=[6, 7, 1]", "batch_size=64"))
+    rig = Rig(
+        tmp_path,
+        scripted_settings(
+            *ONE_EPISODE, "env.kwargs.shape=[6, 7, 1]", "batch_size=64", f"replay.compressed={compressed}"
+        ),
+    )
     path = rig.player.publish(2)  # Steps 20 to 39.
     DAMAGE[damage](path)
     rig.play(2)

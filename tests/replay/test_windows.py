@@ -30,6 +30,7 @@ def shapes(draw):
         "player.shard_steps": draw(st.integers(1, 30)),
         "store.strip_frames": draw(st.integers(1, 9)),
         "replay.steps": draw(st.sampled_from([150, 5000])),
+        "replay.compressed": draw(st.booleans()),
         "learner.workers": draw(st.sampled_from([0, 0, 2])),
     }
     return [f"{key}={value}" for key, value in values.items()]

@@ -112,3 +112,10 @@ def test_unequal_budgets_and_repeated_seeds_are_pointed_out(tmp_path, caplog):
     assert (
         f"again has the seed of {runs[1]}" in caplog.text and "again is scored after 100 steps" in caplog.text
     )
+
+
+def test_a_run_from_before_a_key_was_added_is_a_seed_like_the_others(tmp_path):
+    old, new = (scored(tmp_path / str(seed), [1], f"seed={seed}") for seed in (1, 2))
+    del old.manifest.config["exploration"]["hold"]
+    old.manifest_file.write_bytes(old.manifest.encoded())
+    assert list(read_study([old.path, new.path], "steps")) == ["apex"]

@@ -4,9 +4,11 @@ import os
 import numpy as np
 import pytest
 
-from rbi.errors import DamagedFileError, RunError
+from rbi.errors import DamagedFileError, RunError, UsageError
+from rbi.launch.prepare import create_run, load_settings
 from rbi.machine.shutdown import Shutdown
 from rbi.store import files, patience
+from rbi.store.run import Run
 from rbi.store.tensor_file import read_tensors, write_tensors
 
 
@@ -96,3 +98,20 @@ def test_a_file_is_not_given_up_while_the_whole_server_is_away(tmp_path, monkeyp
         patience.read_patiently(away_for_a_while, tmp_path / "shard", Shutdown(), tmp_path / "run.json")
         == b"steps"
     )
+
+
+def test_of_two_who_create_one_run_the_second_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(Run, "require_unused", lambda path: None)  # Both looked before either wrote.
+    create_run(tmp_path, load_settings("apex-cartpole", ["seed=1"]))
+    with pytest.raises(UsageError, match="Another process has just created"):
+        create_run(tmp_path, load_settings("apex-cartpole", ["seed=2"]))
+    assert Run.open(tmp_path).manifest.config["seed"] == 1 and not list(tmp_path.glob("*.tmp"))
+
+
+def test_a_filesystem_without_hard_links_takes_a_new_file(tmp_path, monkeypatch):
+    def refuse(source, target):
+        raise OSError(errno.EPERM, "Operation not permitted")
+
+    monkeypatch.setattr(os, "link", refuse)
+    files.publish(tmp_path / "file", b"new", replace=False)
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"file": b"new"}

@@ -29,9 +29,9 @@ class NoveltyNetworks(nn.Module):
 
         self.embedding = projection(novelty.embedding_size)
         self.classifier = nn.Sequential(
-            nn.Linear(2 * novelty.embedding_size, novelty.classifier),
+            nn.Linear(2 * novelty.embedding_size, novelty.classifier_size),
             nn.ReLU(inplace=True),
-            nn.Linear(novelty.classifier, spaces.action_size),
+            nn.Linear(novelty.classifier_size, spaces.action_size),
         )
         self.predictor = projection(novelty.rnd_size)
         self.random = projection(novelty.rnd_size).requires_grad_(False).eval()

@@ -36,7 +36,7 @@ class EpisodicMemory:
 
     def _nearest(self, envs: np.ndarray, embeddings: np.ndarray) -> np.ndarray:
         """Squared distances [K, neighbours], infinite where there are too few."""
-        used = min(self._seen[envs].max(), self._settings.memory)
+        used = min(self._seen[envs].max(), self._settings.memory_size)
         entries, half_squares = self._entries[:, :used], self._half_squares[envs, :used]
         if len(envs) == len(entries):
             products = (entries @ embeddings[:, :, None])[:, :, 0]
@@ -57,9 +57,9 @@ class EpisodicMemory:
         return np.where(similarity > settings.max_similarity, 0, 1 / similarity)
 
     def _insert(self, envs: np.ndarray, embeddings: np.ndarray) -> None:
-        places, room = self._seen[envs] % self._settings.memory, self._entries.shape[1]
+        places, room = self._seen[envs] % self._settings.memory_size, self._entries.shape[1]
         if places.max() >= room:
-            more = min(max(2 * room, _FIRST_ROOM), self._settings.memory) - room
+            more = min(max(2 * room, _FIRST_ROOM), self._settings.memory_size) - room
             self._entries = np.pad(self._entries, [(0, 0), (0, more), (0, 0)])
             self._half_squares = np.pad(self._half_squares, [(0, 0), (0, more)], constant_values=np.inf)
         self._entries[envs, places], self._half_squares[envs, places] = (

@@ -37,10 +37,10 @@ class BanditSettings(Section):
 
 class NoveltySettings(Section):
     embedding_size: Width = Field(32, description="Of what the episodic memory holds.")
-    classifier: Width = Field(
+    classifier_size: Width = Field(
         128, description="Hidden units of the network that tells actions from embeddings."
     )
-    memory: int = Field(30_000, ge=1, description="An episode's last embeddings that are remembered.")
+    memory_size: int = Field(30_000, ge=1, description="An episode's last embeddings that are remembered.")
     neighbours: int = Field(10, ge=1, le=1024, description="The nearest of them that count.")
     cluster_distance: float = Field(
         0.008, ge=0, description="Below this share of the mean distance, two are one."
@@ -75,7 +75,8 @@ class Agent57Settings(SequenceSettings):
         },
     )
 
-    gamma: float = Field(0.997, ge=0, lt=1, description="The discount from which the arms' spread out.")
+    gamma: float = Field(0.997, ge=0, lt=1, description="The discount between the arms' highest and lowest.")
+    n_step: int = Field(1, ge=1, description="Always 1: retrace_lambda says how far targets look.")
     retrace_lambda: float = Field(
         0.95, ge=0, le=1, description="How far targets look ahead along greedy actions."
     )

@@ -14,7 +14,8 @@ from rbi.agents.schedules import linear
 
 def cyclic_epsilon(settings: NoiseSettings, episode: int, cycle: int) -> float:
     wave = (1 + math.cos(math.pi * (episode % cycle) / cycle)) / 2
-    return settings.end + (settings.start - settings.end) * max(0, 1 - episode / settings.episodes) * wave
+    left = max(0, 1 - episode / settings.epsilon_episodes)
+    return settings.epsilon_end + (settings.epsilon - settings.epsilon_end) * left * wave
 
 
 class ProcessNoise:

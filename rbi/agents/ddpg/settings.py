@@ -33,9 +33,9 @@ class NoiseSettings(Section):
     sigma: float = Field(0.2, ge=0, description="Its spread at first.")
     sigma_end: float = Field(0.15, ge=0, description="Its spread at last.")
     sigma_steps: int = Field(100_000, ge=1, description="The run's steps between the two.")
-    start: float = Field(1.0, ge=0, description="Epsilon, which multiplies it, at first.")
-    end: float = Field(0.01, ge=0, description="Epsilon at last, and at the bottom of each cycle.")
-    episodes: int = Field(10_000, ge=1, description="Each player's episodes between the two.")
+    epsilon: float = Field(1.0, ge=0, description="What multiplies it, at first.")
+    epsilon_end: float = Field(0.01, ge=0, description="Epsilon at last, and at the bottom of each cycle.")
+    epsilon_episodes: int = Field(10_000, ge=1, description="Each player's episodes between the two.")
     cycle: int = Field(
         200, ge=1, description="Episodes in a cycle. Each player draws from half to twice this."
     )
@@ -134,9 +134,11 @@ class DDPGSettings(AgentSettings):
         1.0, gt=0, description="Multiplies the actor's tanh. Actions are clipped to 1."
     )
     normalise_observations: bool = Field(
-        True, description="Vectors: by the mean and spread of all that was played."
+        True, description="By the mean and spread of all that was played. Not with images or an encoder."
     )
-    normalise_rewards: bool = Field(True, description="Divide them by the spread of all that were earned.")
+    normalise_rewards: bool = Field(
+        True, description="Divide them by the spread of all that were earned, unclipped."
+    )
     network: BaseSettings = BaseSettings()
     actor: HeadSettings = HeadSettings()
     critic: HeadSettings = HeadSettings()

@@ -148,7 +148,7 @@ class DDPGTrainer(Trainer):
             own: HeadSettings = getattr(settings, name)
             start = own.lr or settings.lr
             end = next(rate for rate in (own.lr_end, settings.lr_end, start) if rate is not None)
-            optimiser.lr = linear(start, end, updates, own.lr_updates or settings.lr_updates)
+            optimiser.lr = linear(start, min(start, end), updates, own.lr_updates or settings.lr_updates)
 
     def _minimise(self, name: str, losses: Tensor, steps: Transitions) -> Tensor:
         loss = losses.dot(steps.weights) / len(losses)

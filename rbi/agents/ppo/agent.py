@@ -86,7 +86,7 @@ class PPOTrainer(Trainer):
         self.optimiser.lr = linear(settings.lr, 0, updates, settings.lr_updates or math.inf)
         iteration = self.freeze(batch)
         count, measured = len(iteration.action), []
-        parts = math.ceil(int(ranks.total(batch.acted[:-1].sum())) / settings.minibatch)
+        parts = math.ceil(int(ranks.total(batch.acted[:-1].sum())) / settings.minibatch_steps)
         for _ in range(settings.epochs):
             order = torch.randperm(count, device=iteration.action.device)
             for chosen in order.tensor_split(parts):
@@ -125,7 +125,7 @@ class PPOTrainer(Trainer):
         log_policy = agent.policy.feed_forward(steps.inputs).log_softmax(-1)
         values = agent.value.feed_forward(steps.inputs).squeeze(-1)
         change = pick(log_policy - steps.old_log_policy, steps.action).exp()
-        objective = steps.ratio * clipped_objective(change, steps.advantage, settings.clip)
+        objective = steps.ratio * clipped_objective(change, steps.advantage, settings.ratio_clip)
         value_loss = regression_losses(values - steps.target, huber=None)
         entropy = cross_entropy(log_policy.exp(), log_policy)
         per_step = {
@@ -134,7 +134,7 @@ class PPOTrainer(Trainer):
             "value": values,
             "policy_entropy": entropy,
             "rho": steps.ratio,
-            "clipped_share": ((change - 1).abs() > settings.clip).float(),
+            "clipped_share": ((change - 1).abs() > settings.ratio_clip).float(),
             "kl": (steps.old_log_policy.exp() * (steps.old_log_policy - log_policy)).sum(-1),
         }
         count = ranks.average_count(steps.action)
@@ -142,5 +142,5 @@ class PPOTrainer(Trainer):
 
     def _in_parts(self, network: Network, inputs: Tensor) -> Tensor:
         """No more at once than a minibatch, which is what the device is sized for."""
-        parts = inputs.flatten(0, 1).split(self._agent.settings.minibatch)
+        parts = inputs.flatten(0, 1).split(self._agent.settings.minibatch_steps)
         return torch.cat([network.feed_forward(part) for part in parts]).unflatten(0, inputs.shape[:2])

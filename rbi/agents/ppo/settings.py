@@ -1,6 +1,7 @@
 """PPO's settings. The defaults are at the paper's scale for Atari. One update is one whole iteration."""
 
 import json
+import math
 from typing import Any, ClassVar, Self
 
 from pydantic import Field, model_validator
@@ -37,12 +38,14 @@ class PPOSettings(AgentSettings):
     }
 
     length: int = Field(
-        128, ge=1, le=10_000, description="Most steps in a segment. An iteration has batch_size."
+        128, ge=1, le=10_000, description="Most steps in a segment. An iteration takes batch_size segments."
     )
-    minibatch: int = Field(256, ge=1, description="Most steps in one gradient step.")
+    minibatch_steps: int = Field(256, ge=1, description="Most steps in one gradient step.")
     epochs: int = Field(3, ge=1, le=1000, description="Passes over an iteration's steps.")
     gae_lambda: float = Field(0.95, ge=0, le=1, description="How far advantages look ahead.")
-    clip: float = Field(0.1, gt=0, description="How far an iteration may move an action's probability ratio.")
+    ratio_clip: float = Field(
+        0.1, gt=0, description="How far an iteration may move an action's probability ratio."
+    )
     entropy_bonus: float = Field(0.01, ge=0, description="The weight of the policy's entropy.")
     lr_updates: int | None = Field(
         None, ge=1, description="Iterations over which lr falls to 0. null: constant."
@@ -67,8 +70,8 @@ class PPOSettings(AgentSettings):
         needed = 4 * max(self.batch_size, self.player.envs) * self.length
         if self.replay.steps < needed:
             raise ValueError(f"replay.steps must be at least {needed} to hold the segments in progress")
-        if self.lr_updates and (self.stop.updates or 0) > self.lr_updates:
+        if self.lr_updates and (self.stop.updates or math.inf) > self.lr_updates:
             raise ValueError(
-                f"stop.updates ({self.stop.updates}) exceeds lr_updates ({self.lr_updates}), where lr is 0"
+                f"stop.updates must be set, to at most lr_updates ({self.lr_updates}), where lr is 0"
             )
         return self

@@ -91,7 +91,7 @@ class RBITrainer(ValueTrainer[RBI]):
         q = steps.run(agent.q, q_memory).now
         errors = targets - pick(q, steps.action)  # [L, B]
         losses = regression_losses(errors, settings.huber)
-        if settings.correct_exploration:
+        if settings.exploration_correction:
             ratios = pick(policy, batch.fields["action"].long()) / batch.fields["behaviour_prob"]
             losses = losses * exploration_correction(ratios[agent.window.burn_in :], steps.ahead)
         q_loss = weighted_mean(losses, batch.weights, steps.valid)

@@ -27,13 +27,13 @@ class RBISettings(ValueSettings):
         "greedy", description="What is mixed in: the best action, or all those with no disadvantage."
     )
     mix_share: float = Field(0.1, ge=0, le=1, description="How much of it.")
-    correct_exploration: bool = Field(
+    exploration_correction: bool = Field(
         False, description="Weigh down returns that contain actions which only epsilon chose."
     )
 
     @property
     def trained_fields(self) -> tuple[str, ...]:
-        return ("policy", "behaviour_prob") if self.correct_exploration else ("policy",)
+        return ("policy", "behaviour_prob") if self.exploration_correction else ("policy",)
 
 
 class RecurrentRBISettings(SequenceSettings, RBISettings):
@@ -46,6 +46,6 @@ class RecurrentRBISettings(SequenceSettings, RBISettings):
             "length": 30,
             "period": 10,
             "mix": "positive",
-            "correct_exploration": True,
+            "exploration_correction": True,
         },
     )

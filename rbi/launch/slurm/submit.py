@@ -18,7 +18,7 @@ from rbi.machine.shutdown import Shutdown
 from rbi.store.heartbeat import read_heartbeat
 from rbi.store.lease import live_holder
 from rbi.store.progress import read_progress
-from rbi.store.run import Run
+from rbi.store.run import MANIFEST_FILE, Run
 
 
 class Submission(NamedTuple):
@@ -154,7 +154,7 @@ def _reached_stop(run: Run, settings: AgentSettings) -> str | None:
 def _remove_unused(path: Path, keep_folder: bool) -> None:
     """So that the corrected command is free to change any setting."""
     with contextlib.suppress(OSError):
-        (path / "run.json").unlink()
+        (path / MANIFEST_FILE).unlink()
         for folder, _, _ in os.walk(path, topdown=False):
             if not (keep_folder and Path(folder) == path):
                 os.rmdir(folder)  # It fails on any that holds a file.
