@@ -20,14 +20,12 @@ from rbi.replay.queue import build_replay
 from rbi.store.lease import Lease
 from rbi.store.trajectories import ShardWriter
 
-_TARGETS = {"r2d2-pong": 0.9} | {
-    name: 0.85 for name in preset_paths() if name.endswith("-pong") and name != "r2d2-pong"
-}
+_TARGET = 0.95
 _STEPS_PER_ROUND = 320
 
 
 def measure_learner(folder: Path, quick: bool) -> list[Result]:
-    presets = list(_TARGETS)[:1] if quick else list(_TARGETS)
+    presets = ["r2d2-pong"] if quick else [name for name in preset_paths() if name.endswith("-pong")]
     return [_measure(folder / preset, preset, rounds=1 if quick else 8) for preset in presets]
 
 
@@ -70,7 +68,7 @@ def _measure(folder: Path, preset: str, rounds: int) -> Result:
         batch, trainer = _one_batch(recording, run.spaces)
         ours, theirs = alternate(from_files, from_memory, rounds, publish)
         learner.close()
-    target, ratio = _TARGETS[preset], ours / theirs
+    ratio = ours / theirs
     return Result(
         f"learner, {preset}",
         "updates/s",
@@ -78,8 +76,8 @@ def _measure(folder: Path, preset: str, rounds: int) -> Result:
         theirs,
         "a batch in memory",
         ratio,
-        f"ratio >= {target}",
-        ratio >= target,
+        f"ratio >= {_TARGET}",
+        ratio >= _TARGET,
     )
 
 

@@ -16,7 +16,7 @@ from rbi.player.loop import Player
 from rbi.store.lease import Lease
 from rbi.store.snapshots import Snapshot, write_snapshot
 
-_TARGET = 0.85
+_TARGET = 0.9
 
 
 class _BareLoop:

@@ -14,7 +14,7 @@ from rbi.machine.resources import available_memory
 from rbi.replay.loader import Loader
 from rbi.replay.replay import Replay
 
-_TARGET = 20
+_TARGET = 25
 _BATCHES_PER_ROUND = 10
 
 

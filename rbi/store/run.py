@@ -85,9 +85,9 @@ class Run:
         try:
             path.mkdir(parents=True, exist_ok=True)
             files.publish(path / MANIFEST_FILE, manifest.encoded(), replace=False)
-        except FileExistsError:
-            raise UsageError(f"Another process has just created {path}.") from None
         except OSError as error:
+            if isinstance(error, FileExistsError) and cls.exists(path):
+                raise UsageError(f"Another process has just created {path}.") from None
             raise UsageError(f"Cannot create the run folder {path}: {error.strerror}.") from None
         run = cls(path, manifest)
         run.make_folders()
