@@ -17,8 +17,9 @@ class UndecodableRowError(Exception):
         self.row = row
 
 
-def allocate_buffers(layout: Layout, windows: int) -> Buffers:
+def allocate_buffers(layout: Layout, windows: int, *, shared: bool = False) -> Buffers:
     """Buffers are reused, because faulting in fresh pages costs as much as decoding into them."""
+    allocate = shared_array if shared else np.zeros  # Linux gives huge pages only to private memory.
     steps = (layout.window.rows, windows)
     frames = (layout.frame_stack - 1 + layout.window.rows, windows)
     shapes = {
@@ -30,7 +31,7 @@ def allocate_buffers(layout: Layout, windows: int) -> Buffers:
         "memory": ((windows, layout.memory_size), "float32"),
     }
     shapes |= {f"fields.{name}": ((*steps, *shape), dtype) for name, (shape, dtype) in layout.fields.items()}
-    return {name: shared_array(shape, dtype) for name, (shape, dtype) in shapes.items()}
+    return {name: allocate(shape, dtype) for name, (shape, dtype) in shapes.items()}
 
 
 def fill(storage: Storage, rows: np.ndarray, out: Buffers) -> None:
@@ -94,11 +95,18 @@ def _decode_frames(storage: Storage, rows: np.ndarray, out: np.ndarray) -> None:
     sizes = storage.get("strip_bytes", first_rows)
     runs = np.stack([strips[begins], sizes, frames[begins], lengths, windows, times, first_rows], axis=1)
 
-    shape, arena, decoded_at, decoded = out.shape[2:], storage.arena.bytes, -1, out
+    shape, arena, lines = out.shape[2:], storage.arena.bytes, _as_lines(out)
+    decoded_at, decoded = -1, lines
     for at, size, frame, length, window, time, row in runs[np.argsort(runs[:, 0])].tolist():
         try:
             if at != decoded_at:
-                decoded_at, decoded = at, filmstrip.decode(arena[at : at + size], shape)
-            out[time : time + length, window] = decoded[frame : frame + length]
+                decoded_at, decoded = at, _as_lines(filmstrip.decode(arena[at : at + size], shape))
+            lines[time : time + length, window] = decoded[frame : frame + length]
         except ValueError:
             raise UndecodableRowError(row) from None
+
+
+def _as_lines(frames: np.ndarray) -> np.ndarray:
+    """One item for each line of pixels, which numpy copies faster than the bytes of a strided array."""
+    lines = frames.reshape(*frames.shape[:-2], -1)
+    return lines.view((np.void, lines.shape[-1]))

@@ -75,7 +75,8 @@ class Loader:
         self._uploader = Uploader(device)
         # One more than can be on order, for the batch that the learner holds.
         slots = range(workers * _PREFETCH + 1)
-        self._slots = [assembly.allocate_buffers(replay.storage.layout, batch_size) for _ in slots]
+        layout = replay.storage.layout
+        self._slots = [assembly.allocate_buffers(layout, batch_size, shared=workers > 0) for _ in slots]
         self._draws: deque[Draw] = deque()
         self._receipts: Iterator[_Receipt | None] | None = None
         self._ready: tuple[Draw, int] | None = None
