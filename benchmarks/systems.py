@@ -19,7 +19,7 @@ from rbi.bench.measuring import Result, alternate
 from rbi.bench.recordings import MS_PACMAN, record
 from rbi.bench.space import measure_disk, measure_memory
 from rbi.envs.make import probe_spaces
-from rbi.machine.resources import available_memory
+from rbi.machine.resources import available_memory, usable_cores
 from rbi.replay.loader import Loader
 from rbi.replay.replay import Replay
 from rbi.store.progress import read_progress
@@ -30,7 +30,7 @@ ROUND_SECONDS = 4
 PLAIN_DQN = [
     *(f"{switch}=false" for switch in ("double", "dueling", "noisy", "categorical", "prioritised", "n_step")),
     *("env.id=pong", "batch_size=32", "replay.samples_per_step=8", "replay.min_steps=1000", "lr=1e-4"),
-    *("exploration.start=0.01", "players=1", "player.envs=16", "player.shard_steps=128", "eval.cpu_share=0"),
+    *("exploration.start=0.01", "players=1", "player.envs=64", "player.shard_steps=256", "eval.cpu_share=0"),
     *("learner.device=cpu", "learner.workers=0", "store.poll_seconds=0.1"),
 ]
 
@@ -91,18 +91,40 @@ def scaling(folder: Path) -> list[Result]:
 
 
 def throughput(folder: Path) -> list[Result]:
+    all_cores = f"learner.threads={usable_cores()}"
+    variants = {"DQN on Pong, end to end": [], f"the same with `{all_cores}`": [all_cores]}
+    if "_bf16" in Path("/proc/cpuinfo").read_text():
+        variants["and with `learner.precision=bfloat16`"] = [all_cores, "learner.precision=bfloat16"]
+    results = []
+    for number, (what, overrides) in enumerate(variants.items()):
+        ours, theirs = dqn_speeds(folder / str(number), overrides)
+        results.append(at_least(what, "steps/s", ours, theirs, "Stable-Baselines3", ours / theirs, 2))
+    return results
+
+
+def dqn_speeds(path: Path, overrides: list[str]) -> tuple[float, float]:
     """Each side is frozen while the other has the machine."""
-    train = [sys.executable, "-m", "rbi", "train", "rainbow-atari", "--run", str(folder / "run"), *PLAIN_DQN]
+    train = [
+        sys.executable,
+        "-m",
+        "rbi",
+        "train",
+        "rainbow-atari",
+        "--run",
+        str(path),
+        *PLAIN_DQN,
+        *overrides,
+    ]
     with (
         serving("sb3_dqn.py") as (_, one_round),
         subprocess.Popen(train, start_new_session=True, stdout=subprocess.DEVNULL) as job,
     ):
         try:
-            while not (Run.exists(folder / "run") and read_progress(Run.open(folder / "run")).updates > 50):
+            while not (Run.exists(path) and read_progress(Run.open(path)).updates > 50):
                 if job.poll() is not None:
                     raise subprocess.CalledProcessError(job.returncode, train)
                 time.sleep(1)
-            run, counts = Run.open(folder / "run"), [0]
+            run, counts = Run.open(path), [0]
 
             def train_a_while() -> int:
                 os.killpg(job.pid, signal.SIGCONT)
@@ -111,12 +133,9 @@ def throughput(folder: Path) -> list[Result]:
                 counts.append(read_progress(run).env_steps)
                 return counts[-1] - counts[-2]
 
-            ours, theirs = alternate(train_a_while, one_round, rounds=12)
+            return alternate(train_a_while, one_round, rounds=12)
         finally:
             os.killpg(job.pid, signal.SIGKILL)
-    return [
-        at_least("DQN on Pong, end to end", "steps/s", ours, theirs, "Stable-Baselines3", ours / theirs, 2)
-    ]
 
 
 def measure(part: Callable[[Path], list[Result]]) -> list[Result]:
