@@ -86,6 +86,11 @@ def test_indices_become_ranges():
     assert ranges([0, 1, 2, 5, 7, 8]) == "0-2,5,7-8"
 
 
+def test_a_lone_players_index_does_not_read_as_a_count():
+    assert scripts().players([0]).title == "the player with index 0"
+    assert scripts().players([0, 1, 2]).title == "players 0-2"
+
+
 def test_a_path_reaches_the_job_as_text(tmp_path):
     folder = f'{tmp_path}/it\'s a "$HOME" `touch x` $(touch x); \\ *'
     text = scripts("slurm.python=echo", folder=folder).players([0]).text

@@ -25,8 +25,9 @@ class Script(NamedTuple):
 
     @property
     def title(self) -> str:
-        indices = last_value(self.options, "--array")
-        return f"players {indices}" if indices else f"the {self.role}"
+        if not (indices := last_value(self.options, "--array")):
+            return f"the {self.role}"
+        return f"the player with index {indices}" if indices.isdigit() else f"players {indices}"
 
     @property
     def text(self) -> str:
