@@ -6,7 +6,9 @@ use_environment "[dev]"
 cd "$ROOT"
 ruff check .
 ruff format --check .
-mypy
+mypy &  # It takes a minute from cold, on one core.
+types=$!
 lint-imports
 python -m compileall -q rbi tests  # The tests start hundreds of processes, which may not write bytecode.
-exec pytest --numprocesses 2 "$@"
+pytest --numprocesses 2 "$@"
+wait "$types"

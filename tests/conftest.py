@@ -1,11 +1,13 @@
 import logging
 import os
 import signal
+import sys
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from rbi.cli import main
 from rbi.machine.shutdown import STOP_SIGNALS
 from tests.support.processes import Jobs
 
@@ -14,6 +16,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # The tests' processes share cores, so idle threads must not spin.
 
 
 def pytest_addoption(parser):
@@ -53,8 +56,32 @@ def _signal_handlers_are_restored():
         signal.signal(number, handler)
 
 
+@pytest.fixture(autouse=True)
+def _subnormal_floats_are_restored():
+    """A command that runs in this process flushes them to zero, and Hypothesis then draws no floats."""
+    yield
+    torch.set_flush_denormal(False)
+
+
 @pytest.fixture
 def jobs(tmp_path):
     started = Jobs(tmp_path)
     yield started
     started.kill_all()
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Runs `rbi` in this process, which spares importing torch for each."""
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.chdir(tmp_path)
+
+    def command(*arguments):
+        monkeypatch.setattr(sys, "argv", ["rbi", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exit_:
+            main()
+        output = capsys.readouterr()
+        assert not exit_.value.code, output.err
+        return output.out
+
+    return command

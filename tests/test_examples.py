@@ -1,34 +1,14 @@
 """The examples, run as their docstrings say, and from a folder that is not theirs."""
 
 import runpy
-import sys
 
-import pytest
 import torch
 
 from rbi import open_run
-from rbi.cli import main
 from tests.support.agents import tiny_rig
 from tests.support.processes import ROOT, environment, rbi
 
 EXAMPLES = ROOT / "examples"
-
-
-@pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
-    """In this process, which spares importing torch for each."""
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.chdir(tmp_path)
-
-    def command(*arguments):
-        monkeypatch.setattr(sys, "argv", ["rbi", *map(str, arguments)])
-        with pytest.raises(SystemExit) as exit_:
-            main()
-        output = capsys.readouterr()
-        assert not exit_.value.code, output.err
-        return output.out
-
-    return command
 
 
 def train(folder, config):

@@ -5,7 +5,7 @@ import pytest
 
 from rbi.agents import AGENTS
 from rbi.inspect.verify import verify
-from rbi.launch.prepare import stored_settings
+from rbi.launch.prepare import create_run, load_settings, stored_settings
 from rbi.launch.scoring import choose_snapshot
 from rbi.machine.shutdown import Shutdown
 from rbi.player.evaluation import Evaluator
@@ -27,38 +27,51 @@ def test_a_time_limit_is_not_the_end_of_the_value(tmp_path):
     assert read_evaluations(Run.open(tmp_path))[-1].diagnostics["q"] == pytest.approx(10, abs=0.3)
 
 
-@pytest.mark.parametrize("agent", [name for name, kind in AGENTS.items() if kind.action_kind == "discrete"])
-def test_it_trains_on_atari_resumes_and_evaluates(tmp_path, agent):
-    small = [
-        "player.envs=2",
-        "player.shard_steps=64",
-        "batch_size=2",
-        "env.max_frames=400",
-    ]
-    small.append("replay.min_steps=0" if agent == "ppo" else "replay.min_steps=64")
-    preset = "agent57-montezuma" if agent == "agent57" else f"{agent}-pong"
-    command = ["train", preset, "--run", tmp_path, *small, "eval.cpu_share=0", "stop.score=null"]
-    rbi(*command, "stop.updates=3")
-    run = Run.open(tmp_path)
-    settings = stored_settings(run, ["stop.updates=6"])
-    run.clear_stop()
+def train_by_command(path, preset, overrides):
+    rbi("train", preset, "--run", path, *overrides)
 
-    # The rest is in this process, which spares importing torch three more times.
+
+def train_here(path, preset, overrides):
+    """Spares importing torch three times."""
+    settings = load_settings(preset, overrides)
+    train_on(create_run(path, settings), settings, first_update=0)
+
+
+def train_on(run, settings, first_update):
     with learner_on(run, settings) as learner:
-        assert learner.training.effort.updates == 3
+        assert learner.training.effort.updates == first_update
         player = HandPlayer(run, settings)
-        while learner.training.effort.updates < 6:
+        while learner.training.effort.updates < settings.stop.updates:
             player.rollout.weights_version = read_progress(run).weights_version
             player.publish()
             learner.step()
         learner.run()
+
+
+def evaluate_best(run, settings):
     evaluator = Evaluator(run, settings, 2, store=True, shutdown=Shutdown())
-    evaluation = evaluator.evaluate(choose_snapshot(run, "best"), np.random.default_rng(0))
+    return evaluator.evaluate(choose_snapshot(run, "best"), np.random.default_rng(0))
+
+
+@pytest.mark.parametrize("train", [train_here, pytest.param(train_by_command, marks=pytest.mark.long)])
+@pytest.mark.parametrize("agent", [name for name, kind in AGENTS.items() if kind.action_kind == "discrete"])
+def test_it_trains_on_atari_resumes_and_evaluates(tmp_path, agent, train):
+    small = ["player.envs=2", "player.shard_steps=64", "batch_size=2", "env.max_frames=400"]
+    small.append("replay.min_steps=0" if agent == "ppo" else "replay.min_steps=64")
+    preset = "agent57-montezuma" if agent == "agent57" else f"{agent}-pong"
+    train(tmp_path, preset, [*small, "eval.cpu_share=0", "stop.score=null", "stop.updates=3"])
+    run = Run.open(tmp_path)
+    settings = stored_settings(run, ["stop.updates=6"])
+    run.clear_stop()
+
+    train_on(run, settings, first_update=3)
+    evaluation = evaluate_best(run, settings)
 
     assert (evaluation.updates, evaluation.mean_length, len(evaluation.scores)) == (6, 100, 2)
     assert verify(run).ok
 
 
+@pytest.mark.long
 def test_ppo_keeps_its_data_within_max_lag_when_it_has_too_many_players(tmp_path):
     one_shard_an_iteration = [
         "player.envs=4",
@@ -77,8 +90,10 @@ def test_ppo_keeps_its_data_within_max_lag_when_it_has_too_many_players(tmp_path
 
 
 def test_rbi_evaluates_its_learned_behaviour_too(tmp_path):
-    rbi("train", "rbi-cartpole", "--run", tmp_path, "replay.min_steps=300", "stop.updates=5")
-    assert read_evaluations(Run.open(tmp_path))[-1].variant_means["behaviour"] >= 8  # CartPole's least.
+    brief = ["replay.min_steps=300", "stop.updates=5", "stop.score=null", "eval.cpu_share=0"]
+    train_here(tmp_path, "rbi-cartpole", brief)
+    run = Run.open(tmp_path)
+    assert evaluate_best(run, stored_settings(run)).variant_means["behaviour"] >= 8  # CartPole's least.
 
 
 def test_weights_whose_values_overflow_still_get_their_evaluation(tmp_path):

@@ -13,9 +13,9 @@ from tests.support.processes import rbi_json
 @pytest.mark.parametrize(
     ("names", "wanted"),
     [
-        (
-            "memory sampling disk player learner writers",
-            "memory sampling disk player learner indexing file files",
+        ("sampling player", "sampling player"),
+        pytest.param(
+            "memory disk learner writers", "memory disk learner indexing file files", marks=pytest.mark.long
         ),
         pytest.param("episodes folder", "listing seeking video polling resuming", marks=pytest.mark.long),
     ],

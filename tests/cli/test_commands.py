@@ -46,11 +46,12 @@ def test_status_episodes_and_verify_agree_and_change_nothing(finished):
     assert folder_content(finished.path) == before
 
 
-def test_eval_uses_the_best_weights_and_repeats_only_with_a_seed(finished):
+def test_eval_uses_the_best_weights_and_repeats_only_with_a_seed(finished, command):
     evaluations = read_evaluations(finished)
     best = max(reversed(evaluations), key=lambda evaluation: evaluation.mean)
-    seeded, again = (rbi_json("eval", finished.path, "--episodes=40", "--seed=1") for _ in range(2))
-    latest = rbi_json("eval", finished.path, "--weights=latest")
+    seeded = rbi_json("eval", finished.path, "--episodes=40", "--seed=1")
+    again = json.loads(command("eval", finished.path, "--episodes=40", "--seed=1", "--json"))
+    latest = json.loads(command("eval", finished.path, "--weights=latest", "--json"))
 
     assert seeded["weights_version"] == best.weights_version
     assert seeded["scores"] == again["scores"] and len(seeded["scores"]) == 40

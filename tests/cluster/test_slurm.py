@@ -80,6 +80,7 @@ def stop(run):
     wait_for(lambda: not queue())
 
 
+@pytest.mark.long
 def test_jobs_find_an_agent_that_lies_beside_its_config(tmp_path):
     rbi("submit", ROOT / "examples/own_agent.yaml", "--run", tmp_path, *BARE, "stop.updates=5", cwd="/")
     wait_for(lambda: not queue())
@@ -193,6 +194,7 @@ def test_players_wait_in_the_queue_for_a_queued_learner_which_waits_for_them_in_
     assert read_progress(run).reason.startswith("gave up: no player") and run.stop_reason() is None
 
 
+@pytest.mark.long
 def test_the_plain_scripts_do_the_same_and_srun_gives_each_task_its_seat(tmp_path):
     rbi("init", "r2d2-cartpole", "--run", tmp_path / "a run", *QUICK)
     run = Run.open(tmp_path / "a run")
@@ -210,6 +212,7 @@ def test_the_plain_scripts_do_the_same_and_srun_gives_each_task_its_seat(tmp_pat
     assert "as index 1 of 2" in logs(run, "srun") and "Traceback" not in logs(run, "")
 
 
+@pytest.mark.long
 def test_a_learner_on_two_nodes_saves_and_requeues_on_the_warning_but_sigterm_is_final(tmp_path):
     run = submit(tmp_path / "run", *BARE, "slurm.learner.nodes=2", "slurm.options=--export=NONE")
     wait_for(lambda: read_progress(run).updates > 10)

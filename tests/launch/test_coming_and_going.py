@@ -76,7 +76,7 @@ def test_an_evaluator_job_takes_the_place_of_the_learners_own_while_it_lives(tmp
     rbi("init", "r2d2-cartpole", "--run", tmp_path / "run", *QUICK, *often)
     run = Run.open(tmp_path / "run")
     HandPlayer(run, load_settings("r2d2-cartpole")).publish(2)
-    learner = jobs.start("learn", run.path)
+    learner = jobs.start("learn", run.path, "--threads=1")
 
     def evaluations_go_on(children):
         wait_for(lambda: len(psutil.Process(learner.pid).children()) == children)

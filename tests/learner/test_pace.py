@@ -13,8 +13,13 @@ RATIO = 4
 
 @pytest.mark.parametrize(
     ("players", "steps", "update_seconds"),
-    [(1, 6000, 0), (1, 6000, 0.03), (64, 90_000, 0), pytest.param(64, 90_000, 0.03, marks=pytest.mark.long)],
-    ids=["1, fast learner", "1, slow learner", "64, fast learner", "64, slow learner"],
+    [
+        pytest.param(1, 6000, 0, id="1, fast learner"),
+        pytest.param(1, 6000, 0.03, id="1, slow learner"),
+        pytest.param(16, 24_000, 0, id="16, fast learner"),
+        pytest.param(64, 90_000, 0, id="64, fast learner", marks=pytest.mark.long),
+        pytest.param(64, 90_000, 0.03, id="64, slow learner", marks=pytest.mark.long),
+    ],
 )
 def test_the_run_never_stalls_and_holds_its_samples_per_step(tmp_path, players, steps, update_seconds):
     shards_larger_than_the_warm_up = ["player.shard_steps=40", "replay.min_steps=10", "player.envs=4"]

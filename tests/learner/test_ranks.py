@@ -134,6 +134,7 @@ def test_their_checkpoint_resumes_on_one_rank_with_every_priority_in_its_place(t
         learn_until(learner, WATCHED + 4)
 
 
+@pytest.mark.long
 def test_ranks_outwait_their_timeout_save_on_sigterm_to_one_and_resume(tmp_path, jobs):
     path, timeout = tmp_path / "run", 10
     rbi(

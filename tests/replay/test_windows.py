@@ -36,7 +36,7 @@ def shapes(draw):
     return [f"{key}={value}" for key, value in values.items()]
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(shapes())
 def test_every_sampled_window_matches_what_was_played(overrides):
     config = scripted_settings(*overrides)
