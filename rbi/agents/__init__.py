@@ -6,8 +6,9 @@ import pkgutil
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from rbi.agents.settings import AgentSettings, BuiltInSettings
+from rbi.agents.settings import AgentSettings, BuiltInSettings, QSettings, ValueSettings
 from rbi.config import own_code
+from rbi.config.section import Section
 from rbi.config.validation import validate
 from rbi.errors import UsageError, suggestion
 from rbi.machine.identity import is_supervised
@@ -85,9 +86,27 @@ def _own_settings_type(path: str) -> type[AgentSettings]:
         raise UsageError(
             f"agent: the type of {found.__name__}.settings is no subclass of rbi.extend.AgentSettings."
         )
-    if issubclass(kind, BuiltInSettings) and not is_supervised():  # A parent has said it already.
-        _warn_of_misspelling(found)
+    if issubclass(kind, BuiltInSettings):
+        _require_sections(kind)
+        if not is_supervised():  # A parent has said it already.
+            _warn_of_misspelling(found)
     return kind
+
+
+def _require_sections(kind: type[BuiltInSettings]) -> None:
+    """The built-in code reads its sections' keys, so a subclass may add to them, but not take their names."""
+    base = next(each for each in (QSettings, ValueSettings, BuiltInSettings) if issubclass(kind, each))
+    for key, field in base.model_fields.items():
+        section, own = field.annotation, kind.model_fields[key].annotation
+        if _is_subclass(section, Section) and not _is_subclass(own, section):
+            raise UsageError(
+                f"agent: {kind.__name__}.{key} takes the name of a built-in section. "
+                "Give your setting another name."
+            )
+
+
+def _is_subclass(kind: Any, base: Any) -> bool:
+    return isinstance(kind, type) and issubclass(kind, base)
 
 
 @functools.cache

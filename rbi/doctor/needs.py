@@ -44,15 +44,17 @@ def job_memory(settings: AgentSettings, memory: Memory, request: Request) -> Fin
     whole = memory.learner if on_gpu else memory.cpu_learner
     # The ranks share out the replay and the batch, and each is a process like a player.
     learner = slurm.learner.ranks_per_node * (memory.player + (whole - memory.player) / slurm.learner.ranks)
+    cores = min(settings.player.threads or slurm.player.cpus or 1, settings.player.envs)
+    player = memory.player + (cores - 1) * memory.player_core
     if role == "single":
         players = math.ceil(settings.players_to_start / request.nodes)
-        shares = {"learner": learner + memory.player, "player": memory.player if players else 0}
-        needed = shares["learner"] + players * memory.player
+        shares = {"learner": learner + memory.player, "player": player if players else 0}
+        needed = shares["learner"] + players * player
     elif role == "learner":  # It has an evaluator of its own whenever that job is not running.
         shares = {role: (needed := learner + memory.player * bool(settings.eval.cpu_share))}
     else:
-        shares = {role: memory.player}
-        needed = memory.player * request.players
+        shares = {role: player if role == "player" else memory.player}
+        needed = shares[role] * request.players
     has = request.node_megabytes
     given = "may use all of its node's" if has is None else f"gets {size(has * 2**20)}"
     found = f"{request.name} takes about {size(needed)}, and {given}"

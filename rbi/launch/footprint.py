@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rbi.agents.settings import AgentSettings
+from rbi.envs.atari import find_rom
 from rbi.launch.sketch import sketch_agent, weight_bytes
 from rbi.layout import BOOKKEEPING, STRIP_COLUMNS, Column, Layout
 from rbi.spaces.description import Spaces
@@ -26,6 +27,7 @@ _FILES_OF_A_PLAYER = 6
 # From the peak resident sets of the presets, with torch's CPU build.
 _PROCESS_BYTES = 320e6
 _ENVIRONMENT_BYTES = 1e6
+_ATARI_WORKER_BYTES = 35_000_000
 _ACTIVATIONS_FOR_EACH_INPUT = 2.7
 
 
@@ -59,6 +61,8 @@ class Memory(NamedTuple):
     learner: int
     """With a full replay, and on a GPU."""
     cpu_learner: int
+    player_core: int
+    """What each of a player's further cores adds. For Atari, each has a process."""
 
 
 class Estimate:
@@ -110,7 +114,9 @@ class Estimate:
             + settings.replay.steps * row / settings.learner.memory_share
         )
         inputs = 4 * layout.frame_stack * batch / np.dtype(layout.observation.dtype).itemsize
-        return Memory(round(player), round(learner), round(learner + _ACTIVATIONS_FOR_EACH_INPUT * inputs))
+        cpu_learner = learner + _ACTIVATIONS_FOR_EACH_INPUT * inputs
+        player_core = _ATARI_WORKER_BYTES if find_rom(settings.env.id) else 0
+        return Memory(round(player), round(learner), round(cpu_learner), player_core)
 
     @property
     def _steps_for_an_update(self) -> float:

@@ -67,7 +67,7 @@ def activation_bytes(agent: Agent) -> float:
     """What autograd keeps of one step through the acting network. This gives a sketch its memory."""
     if not _is_whole(agent):
         agent.networks.to_empty(device="cpu")
-    set_precision(agent.networks, agent.settings.learner.precision)
+    set_precision(agent.networks, agent.settings.learner.precision, training=True)
     with torch.random.fork_rng(devices=[]):
         return (_saved_bytes(agent, 2 * _TRIAL_ROWS) - _saved_bytes(agent, _TRIAL_ROWS)) / _TRIAL_ROWS
 

@@ -16,7 +16,6 @@ from rbi.errors import BrokenEnvironmentError
 from rbi.machine.shutdown import Shutdown
 from rbi.nn.devices import choose_device
 from rbi.nn.state import import_state
-from rbi.nn.trunks import set_precision
 from rbi.player.client import RunClient
 from rbi.player.last_heartbeat import end_heartbeat
 from rbi.player.rollout import Rollout
@@ -60,9 +59,7 @@ class Player:
         except Exception as error:
             self._close(_failure(error))
             raise
-        self.client.note_precision(
-            set_precision(self._agent.networks, settings.player.precision, training=True)
-        )
+        self.client.note_precision(self._rollout.precision)
 
     def run(self) -> str:
         """Play until the run is stopped or a signal comes, and return the reason."""

@@ -35,7 +35,9 @@ class Rollout:
         self._info_fields = layout.info_fields
         self._seed_each_episode = agent.settings.env.seed_each_episode
         self._check = DecisionCheck(agent, seat.evaluation)
-        set_precision(agent.networks.eval(), agent.settings.player.precision)
+        self.precision = set_precision(
+            agent.networks.eval(), agent.settings.player.precision, training=not seat.evaluation
+        )
         self._actor = agent.actor(seat)
         self._seeds = seat.rng.spawn(1)[0]
         self._device = next(agent.networks.parameters()).device

@@ -84,6 +84,17 @@ def test_a_module_that_fails_to_import_is_named_with_its_line(tmp_path, monkeypa
         load_settings("r2d2-cartpole", ["agent=half_done:Agent"])
 
 
+def test_a_subclass_may_not_reuse_the_name_of_a_built_in_section(tmp_path, monkeypatch):
+    (tmp_path / "own_histogram.py").write_text(
+        "from rbi.extend import ApeX, ApeXSettings\n"
+        "class Mine(ApeXSettings):\n    histogram: bool = True\n"
+        "class Agent(ApeX):\n    settings: Mine\n"
+    )
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(UsageError, match=r"Mine\.histogram takes the name of a built-in section"):
+        load_settings("apex-cartpole", ["agent=own_histogram:Agent"])
+
+
 def test_entry_points_name_an_agent_and_an_encoder(tmp_path, monkeypatch):
     (about := tmp_path / "lab-1.0.dist-info").mkdir()
     (about / "METADATA").write_text("Name: lab\nVersion: 1.0\n")

@@ -11,7 +11,7 @@ from rbi.slurm.commands import SlurmError
 from rbi.slurm.scripts import Scripts
 
 GB = 10**9
-MEMORY = Memory(player=1 * GB, learner=3 * GB, cpu_learner=5 * GB)
+MEMORY = Memory(player=1 * GB, learner=3 * GB, cpu_learner=5 * GB, player_core=GB // 10)
 
 
 def job_memory(folder, *overrides, **partition):
@@ -35,6 +35,7 @@ def job_memory(folder, *overrides, **partition):
             "Set slurm.player.memory=2G, and take --mem out of the options.",
         ),
         ("player", ["slurm.options=[--mem-per-cpu=1G]"], "1.0 GB, and gets 1.1 GB", ""),
+        ("player", ["slurm.player.cpus=4"], "1.3 GB, and gets 2.1 GB", ""),
         ("player", ["slurm.player.memory=0"], "1.0 GB, and may use all of its node's", ""),
         ("learner", ["slurm.learner.memory=4G"], "6.0 GB, and gets 4.3 GB", "Set slurm.learner.memory=12G."),
         ("learner", ["slurm.learner.memory=4G", "slurm.learner.gpus=1"], "4.0 GB, and gets 4.3 GB", ""),
