@@ -14,8 +14,12 @@ stop:
 
 n_step: 5
 double: false
+rescale: true
 histogram:
-  bins: 51
+  bins: 65
+  # Rescaled, so values of up to 63. With clipped rewards, Ms. Pac-Man's often pass 10.
+  v_min: -7
+  v_max: 7
 munchausen:
   alpha: 0.9
 batch_size: 256

@@ -1,0 +1,49 @@
+# Rainbow with all its six parts, on atari-quick's network and million steps.
+agent: rainbow
+env:
+  id: ALE/Breakout-v5
+  frame_size: [60, 60] # The convolutions give as many features as from 64 x 64.
+  frame_stack: 3
+  # Dopamine's rules, so that scores can stand beside its curves.
+  sticky_actions: 0.25
+  noop_max: 0
+  score_cap: null
+  training_max_frames: null
+stop:
+  env_steps: 1_000_000
+
+n_step: 5
+batch_size: 256
+lr: 1e-3
+lr_end: 1e-4
+lr_updates: 11_600 # Those of a million steps.
+adam_eps: 1e-5
+gradient_clip: null
+weight_decay: 0.1
+target_updates: 40
+network:
+  channels: [16, 32, 32]
+  features: 256
+  head: 0
+  normalise: true
+replay:
+  steps: 250_000
+  min_steps: 8000
+  samples_per_step: 3
+  importance_updates: 11_600
+  compressed: null # 900 MB of raw frames, if that fits easily.
+
+# In a run this short, shards and weights that arrive seconds late slow learning down.
+player:
+  envs: 64
+  shard_steps: 2048
+  reload_steps: 16
+learner:
+  snapshot_updates: 10
+  checkpoint_seconds: 120
+eval:
+  episodes: 16
+  every_steps: 1_000_000
+  cpu_share: 1
+store:
+  poll_seconds: 0.1
