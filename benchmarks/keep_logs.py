@@ -17,11 +17,14 @@ from rbi.store.metrics import read_metrics
 from rbi.store.progress import read_progress
 from rbi.store.run import Run
 
-RECORDS = ("run.json", "control/learner-*", "control/stop.json")
+RECORDS = ("control/learner-*", "control/stop.json")
 METRICS = {"env_steps", "updates", "seconds", "episodes", "score", "weights_version", "eval"}
 
 
 def kept_files(run: Run) -> Iterator[tuple[Path, bytes]]:
+    manifest = json.loads((run.path / "run.json").read_text())
+    manifest["code"]["repository"] = None  # A path that means nothing on another machine.
+    yield run.path / "run.json", json.dumps(manifest).encode()
     for pattern in RECORDS:
         for path in sorted(run.path.glob(pattern)):
             yield path, path.read_bytes()

@@ -3,6 +3,7 @@
 import json
 import runpy
 import shutil
+import subprocess
 
 import pytest
 
@@ -14,7 +15,12 @@ STUDIES = ROOT / "benchmarks/atari"
 def test_packed_logs_give_the_same_report_and_leave_a_sweep_only_the_missing_runs(tmp_path, command):
     short = ["stop.score=null", "stop.env_steps=3000", "replay.min_steps=500", "eval.episodes=2"]
     sweep = ["sweep", "apex-cartpole", "--study=study", "--serial", "eval.every_steps=1500", *short]
+    subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True)
+    author = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
+    subprocess.run(["git", *author, "commit", "-qm", "Start", "--allow-empty"], cwd=tmp_path, check=True)
     command(*sweep, "seed=1")
+    (manifest,) = tmp_path.glob("study/*/run.json")
+    assert str(tmp_path) in manifest.read_text()
 
     def reports():
         measures = ([], ["--metric=score", "--window=1000"])
@@ -27,6 +33,7 @@ def test_packed_logs_give_the_same_report_and_leave_a_sweep_only_the_missing_run
     shutil.unpack_archive(tmp_path / "logs.tar.xz", tmp_path)
 
     assert reports() == whole
+    assert str(tmp_path) not in manifest.read_text()
     old, new = command(*sweep, "seed=1,2", "--dry-run").splitlines()[-2:]
     assert "left alone" in old and "created" in new
     assert not list(tmp_path.glob("study/*/weights"))
