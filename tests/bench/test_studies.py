@@ -45,3 +45,25 @@ def test_packed_logs_give_the_same_report_and_leave_a_sweep_only_the_missing_run
 def test_a_study_plans_its_runs(command, name, runs):
     plan = command("sweep", STUDIES / f"{name}.yaml", "--study=study", "--dry-run")
     assert plan.count("env.id=ALE_") == runs
+
+
+def test_the_manual_gives_the_scores_of_the_kept_logs(tmp_path, command):
+    shutil.unpack_archive(STUDIES / "eight-games.tar.xz", tmp_path)
+    training = json.loads(command("report", "eight-games", "--json", "--against=dopamine"))
+    evaluation = json.loads(command("report", "eight-games", "--json"))
+    published = [f"Dopamine {agent}" for agent in ("Rainbow", "IQN", "IQN-Impala")]
+    columns = [(training, "atari-quick"), (evaluation, "atari-quick"), *((training, m) for m in published)]
+    manual = (ROOT / "docs/results.md").read_text()
+
+    def cell(row):
+        if row["env"].endswith("games"):
+            return f"{row['human_iqm']:.2f}"
+        return f"{row['iqm']:,.0f}" if row["iqm"] >= 100 else f"{row['iqm']:.1f}"
+
+    assert len(evaluation) == 8 + 1
+    for env in (row["env"] for row in evaluation):
+        cells = [
+            cell(r) for rows, method in columns for r in rows if (r["method"], r["env"]) == (method, env)
+        ]
+        name = "IQM, human-normalised" if env.endswith("games") else env[len("ALE/") : -len("-v5")]
+        assert f"| {name} | {' | '.join(cells)} |" in manual
