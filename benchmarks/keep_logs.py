@@ -22,9 +22,10 @@ METRICS = {"env_steps", "updates", "seconds", "episodes", "score", "weights_vers
 
 
 def kept_files(run: Run) -> Iterator[tuple[Path, bytes]]:
-    manifest = json.loads((run.path / "run.json").read_text())
-    manifest["code"]["repository"] = None  # A path that means nothing on another machine.
-    yield run.path / "run.json", json.dumps(manifest).encode()
+    manifest = run.manifest.model_copy(deep=True)
+    if manifest.code:
+        manifest.code.repository = None  # A path that means nothing on another machine.
+    yield run.manifest_file, manifest.encoded()
     for pattern in RECORDS:
         for path in sorted(run.path.glob(pattern)):
             yield path, path.read_bytes()

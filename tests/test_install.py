@@ -13,6 +13,7 @@ import pytest
 
 from rbi.config.sources import preset_paths
 from tests.support.processes import ROOT, wait_for
+from tests.support.repository import commit
 
 # It may read everything, since this Python may lie in root's home. It may write only what anyone may.
 NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
@@ -35,9 +36,7 @@ def from_archives(pattern):
 
 
 def from_git(source):
-    author = ["-c", "user.name=rbi tests", "-c", "user.email=tests@localhost"]
-    for command in (["init"], ["add", "."], [*author, "commit", "--message=rbi"]):
-        run("git", *command, cwd=source)
+    commit(source)
     return f"git+{source.as_uri()}"
 
 

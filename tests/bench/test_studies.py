@@ -3,11 +3,11 @@
 import json
 import runpy
 import shutil
-import subprocess
 
 import pytest
 
 from tests.support.processes import ROOT
+from tests.support.repository import commit
 
 STUDIES = ROOT / "benchmarks/atari"
 
@@ -15,9 +15,7 @@ STUDIES = ROOT / "benchmarks/atari"
 def test_packed_logs_give_the_same_report_and_leave_a_sweep_only_the_missing_runs(tmp_path, command):
     short = ["stop.score=null", "stop.env_steps=3000", "replay.min_steps=500", "eval.episodes=2"]
     sweep = ["sweep", "apex-cartpole", "--study=study", "--serial", "eval.every_steps=1500", *short]
-    subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True)
-    author = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
-    subprocess.run(["git", *author, "commit", "-qm", "Start", "--allow-empty"], cwd=tmp_path, check=True)
+    commit(tmp_path)
     command(*sweep, "seed=1")
     (manifest,) = tmp_path.glob("study/*/run.json")
     assert str(tmp_path) in manifest.read_text()

@@ -4,7 +4,6 @@ import hashlib
 import importlib
 import json
 import shutil
-import subprocess
 import sys
 import types
 import zipfile
@@ -23,6 +22,7 @@ from rbi.store.code import later_versions
 from rbi.store.packing import count_files, pack_run
 from rbi.store.run import Run
 from tests.support.processes import QUICK, environment, folder_content, rbi
+from tests.support.repository import commit, git
 
 PROJECT = {
     "lab/__init__.py": "",
@@ -46,19 +46,6 @@ def write(folder, contents):
     for name, text in contents.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
-
-
-def git(folder, *arguments):
-    identity = ["-c", "user.name=A", "-c", "user.email=a@example.com", "-c", "commit.gpgsign=false"]
-    done = subprocess.run(["git", "-C", folder, *identity, *arguments], check=True, capture_output=True)
-    return done.stdout.decode().strip()
-
-
-def commit(folder):
-    git(folder, "init")
-    git(folder, "add", ".")
-    git(folder, "commit", "-m", "All")
-    return git(folder, "rev-parse", "HEAD")
 
 
 @pytest.fixture
