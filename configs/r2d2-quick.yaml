@@ -20,7 +20,7 @@ double: false
 rescale: true
 histogram:
   bins: 65
-  # Rescaled, so values of up to 63. With clipped rewards, Ms. Pac-Man's often pass 10.
+  # Rescaled, so values of up to 62. With clipped rewards, Ms. Pac-Man's often pass 10.
   v_min: -7
   v_max: 7
 munchausen:

@@ -19,7 +19,7 @@ relative_priority: false
 rescale: true
 histogram:
   bins: 65
-  # Rescaled, so values of up to 63. With clipped rewards, Ms. Pac-Man's often pass 10.
+  # Rescaled, so values of up to 62. With clipped rewards, Ms. Pac-Man's often pass 10.
   v_min: -7
   v_max: 7
 munchausen:

@@ -7,6 +7,10 @@ class Settings(extend.QSettings):
     alpha: float = extend.Field(0.9, ge=0, le=1, description="The weight of the bonus tau log pi(a_t | s_t).")
     tau: float = extend.Field(0.03, gt=0, description="The temperature of pi = softmax(Q / tau).")
 
+    def model_post_init(self, context: object) -> None:
+        if self.munchausen.alpha:  # The built-in form of the same idea, which the -quick presets use.
+            raise ValueError("this agent adds Munchausen's bonus itself, so it needs munchausen.alpha=0")
+
 
 class Munchausen(extend.QAgent):
     settings: Settings

@@ -29,5 +29,5 @@ Rescale = Annotated[bool, Field(description="Learn h(Q), which is about its squa
 RewardClip = Annotated[tuple[float, float] | None, Field(description="[min, max] of the training reward.")]
 TargetUpdates = Annotated[int, Field(ge=1, description="Updates between copies to the target network.")]
 WeightDecay = Annotated[
-    float, Field(ge=0, description="Each step shrinks the weights by this times lr, as in AdamW.")
+    float, Field(ge=0, description="Each step shrinks every parameter by this times lr, as in AdamW.")
 ]

@@ -141,7 +141,11 @@ class QAgent(Agent):
         if online.q.ndim != 3:  # A subclass's head gives more than a number, such as quantiles.
             return {}
         q = self.scale.to_network(self.q_values(online.q))
-        return value_diagnostics(steps, q, self.targets(steps, online, target), q.argmax(-1))
+        targets = self.targets(steps, online, target)
+        metrics = value_diagnostics(steps, q, targets, q.argmax(-1))
+        if isinstance(head := self.q.head, HistogramHead):
+            metrics |= read_means({"beyond_bins": head.support.is_beyond(targets)}, steps.valid)
+        return metrics
 
     def first_priorities(self, trace: Trace) -> Tensor:
         steps = RecordedSteps(trace, self.settings)
@@ -220,9 +224,9 @@ class QTrainer(Trainer):
         agent = self.agent
         agent.updates = updates
         if (end := agent.settings.lr_end) is not None:
-            start = agent.settings.lr
+            share = linear(1, min(1, end / agent.settings.lr), updates, agent.settings.lr_updates)
             for optimiser in (each for each in self.children() if isinstance(each, Optimiser)):
-                optimiser.lr = linear(start, min(start, end), updates, agent.settings.lr_updates)
+                optimiser.lr = share * optimiser.first_lr
         if self._noisy:  # Each network gets noise of its own.
             redraw_noise(agent.q)
             redraw_noise(self.target)
@@ -238,7 +242,9 @@ class QTrainer(Trainer):
         target = steps.unroll(self.target, memory)
         if agent.settings.munchausen.alpha:
             with torch.no_grad():
-                steps.n_step_reward = steps.n_step_reward + agent.munchausen_bonus(steps, online, target)
+                bonus = agent.munchausen_bonus(steps, online, target)
+            steps = copy.copy(steps)  # The caller may learn from its own again.
+            steps.n_step_reward = steps.n_step_reward + bonus
         if diagnose:
             self._check_targets(steps, online, target)
         loss = checked_loss(agent, agent.loss(steps, online, target), steps.valid.shape, len(memory))
@@ -246,26 +252,19 @@ class QTrainer(Trainer):
         if diagnose:
             with torch.no_grad():
                 metrics |= agent.diagnostics(steps, online, target) | read_means(loss.metrics, steps.valid)
-                metrics |= self._histogram_metrics(steps, online, target)
+            self._warn_of_range(metrics.get("beyond_bins", 0))
         mean = weighted_mean(loss.per_step, steps.batch.weights, steps.valid)
         self.optimiser.minimise(mean)
         return Update(mean.detach(), loss.priorities, metrics)
 
-    def _histogram_metrics(self, steps: Steps, online: Unrolled, target: Unrolled) -> dict[str, float]:
-        histogram = self.agent.settings.histogram
-        if not histogram.bins:
-            return {}
-        targets = self.agent.targets(steps, online, target)
-        beyond = (targets < histogram.v_min) | (targets > histogram.v_max)
-        metrics = read_means({"beyond_bins": beyond}, steps.valid)
-        if metrics["beyond_bins"] > _MOST_BEYOND_BINS and not self._warned_of_range:
+    def _warn_of_range(self, beyond: float) -> None:
+        if beyond > _MOST_BEYOND_BINS and not self._warned_of_range:
             self._warned_of_range = True
             log.warning(
-                "%.0f%% of a batch's targets lie beyond histogram.v_min (%g) or histogram.v_max (%g), and "
-                "are learned as those. Widen the range, or set rescale=true",
-                *(100 * metrics["beyond_bins"], histogram.v_min, histogram.v_max),
+                "%.0f%% of a batch's targets lie beyond %sv_min or v_max, and are learned as those. "
+                "Widen the range",
+                *(100 * beyond, "histogram." if self.agent.settings.histogram.bins else ""),
             )
-        return metrics
 
     @torch.no_grad()
     def _check_targets(self, steps: Steps, online: Unrolled, target: Unrolled) -> None:

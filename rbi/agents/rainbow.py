@@ -20,6 +20,7 @@ from rbi.agents.interface import Actor, Decision, Loss, Percept, Seat, Standing,
 from rbi.agents.q_agent import QActor, QAgent
 from rbi.agents.settings import ExplorationSettings, QSettings, check_value_range
 from rbi.agents.steps import RecordedSteps, Steps, Unrolled
+from rbi.agents.training import read_means
 from rbi.config.settings import SWITCH_WORDS, PlayerSettings, ReplaySettings, StoreSettings
 from rbi.errors import UsageError
 from rbi.nn.heads import DuelingHead, Layer, PlainHead
@@ -191,9 +192,10 @@ class Rainbow(QAgent):
         if not self.settings.categorical:
             return super().diagnostics(steps, online, target)
         q = self.q_values(online.q)
-        return value_diagnostics(
-            steps, q, self.support.mean(self.targets(steps, online, target)), q.argmax(-1)
-        )
+        means = self.support.mean(self.targets(steps, online, target))
+        beyond = self.support.is_beyond(self.support.moved(steps.n_step_reward, steps.n_step_discount))
+        lost = {"beyond_bins": (beyond * self.bootstrap_value(steps, online, target)).sum(-1)}
+        return value_diagnostics(steps, q, means, q.argmax(-1)) | read_means(lost, steps.valid)
 
     def actor(self, seat: Seat) -> Actor:
         return RainbowActor(self, seat)

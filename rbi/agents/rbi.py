@@ -173,10 +173,14 @@ class RBI(QAgent):
         return self.scale.to_network(steps.n_step_reward + steps.n_step_discount * value)
 
     def munchausen_bonus(self, steps: Steps, online: Unrolled, target: Unrolled) -> Tensor:
-        """alpha (Q(s_t, a_t) - V(s_t)) within +-alpha, where V = sum_a pi Q. So pi earns none on average."""
-        q = self.q_values(online.q)
-        advantage = pick(q, steps.action) - (steps.now(steps.fields["policy"]) * q).sum(-1)
-        return self.settings.munchausen.alpha * advantage.clamp(-1, 1)
+        """alpha (A(s_t, a_t) - sum_a pi A), where A = Q - sum_a pi Q, clipped to +-1.
+
+        It is centred after the clip, or pi would earn a bonus wherever a rare action is very bad.
+        """
+        q, policy = self.q_values(online.q), steps.now(steps.fields["policy"])
+        advantages = (q - (policy * q).sum(-1, keepdim=True)).clamp(-1, 1)
+        centred = pick(advantages, steps.action) - (policy * advantages).sum(-1)
+        return self.settings.munchausen.alpha * centred
 
     def loss(self, steps: Steps, online: Unrolled, target: Unrolled) -> Loss:
         """Q's: c Huber(y - Q(s_t, a_t)). The correction c is min(1, prod_{0<k<n} pi / mu at t + k), or 1."""

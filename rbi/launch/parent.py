@@ -1,16 +1,23 @@
 """`--from`: takes a new run's first weights from another run, and checks that they fit."""
 
+import json
+import logging
 from pathlib import Path
 from typing import NamedTuple
 
 from rbi.agents.settings import AgentSettings
 from rbi.config.settings import split_start
+from rbi.config.sources import flatten
 from rbi.errors import UsageError
 from rbi.launch.snapshot_choice import choose_snapshot
 from rbi.spaces.description import Spaces
 from rbi.store.origin import Parent
 from rbi.store.run import Run
 from rbi.store.snapshots import Snapshot
+
+log = logging.getLogger(__name__)
+
+_UNITS_OF_VALUES = ("rescale", "reward_scale", "v_min", "v_max", "histogram.v_min", "histogram.v_max")
 
 
 class Start(NamedTuple):
@@ -58,3 +65,14 @@ def check_fits(start: Start, settings: AgentSettings, spaces: Spaces) -> None:
                 ]
             )
         )
+    _warn_of_other_units(start, settings)
+
+
+def _warn_of_other_units(start: Start, settings: AgentSettings) -> None:
+    theirs, ours = flatten(start.run.manifest.config), flatten(settings.model_dump(mode="json"))
+    for key in _UNITS_OF_VALUES:
+        if key in theirs and key in ours and theirs[key] != ours[key]:
+            log.warning(
+                "%s learned its values with %s=%s, so here, with %s, they start out wrong",
+                *(start.run.path, key, json.dumps(theirs[key]), json.dumps(ours[key])),
+            )

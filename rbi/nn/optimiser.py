@@ -42,7 +42,7 @@ class Optimiser(nn.Module):
         """What `own` sets comes before the agent's settings. It is AdamW, unless `make` gives another."""
         super().__init__()
         own = own or OptimiserSettings()
-        lr = own.lr or settings.lr
+        self.first_lr = lr = own.lr or settings.lr
         self.gradient_clip = own.gradient_clip or settings.gradient_clip
         self._owned = [parameter for parameter in network.parameters() if parameter.requires_grad]
         self._shared = ranks.gradient_sharing(self._owned)

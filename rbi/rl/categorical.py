@@ -19,13 +19,19 @@ class Support(NamedTuple):
     def mean(self, probabilities: Tensor) -> Tensor:
         return probabilities @ self.values(probabilities.device)
 
+    def moved(self, reward: Tensor, discount: Tensor) -> Tensor:
+        """[..., atoms]: `reward + discount * z` for each atom z."""
+        return reward.unsqueeze(-1) + discount.unsqueeze(-1) * self.values(reward.device)
+
+    def is_beyond(self, values: Tensor) -> Tensor:
+        return (values < self.v_min) | (values > self.v_max)
+
     def project(self, probabilities: Tensor, reward: Tensor, discount: Tensor) -> Tensor:
         """The distribution of `reward + discount * Z`, with each atom's mass split between its neighbours.
 
         Bellemare et al., "A Distributional Perspective on Reinforcement Learning".
         """
-        moved = reward.unsqueeze(-1) + discount.unsqueeze(-1) * self.values(reward.device)
-        position = self._position(moved)
+        position = self._position(self.moved(reward, discount))
         lower = position.long().clamp(max=self.atoms - 2)
         upper_mass = probabilities * (position - lower)
         projected = torch.zeros_like(probabilities).scatter_add_(-1, lower, probabilities - upper_mass)

@@ -41,18 +41,24 @@ def logits_over_episode(agent, network, seed):
 @pytest.mark.parametrize(("agent", "own"), [("apex", []), ("r2d2", SEQUENCES), ("rainbow", SCALAR_RAINBOW)])
 def test_the_loss_equals_a_loop_over_whole_episodes(tmp_path, agent, own):
     rig = tiny_rig(tmp_path, agent, *own, BINS, "n_step=2", "rescale=true", "double=false")
-    agent, batch, losses = rig.agent, rig.batch(), []
+    agent, batch, losses, priorities = rig.agent, rig.batch(), [], []
     trainer = agent.trainer()
     scramble(trainer.target, seed=2)
     for weight, seed, steps in learning_steps(rig, batch):
         online = logits_over_episode(agent, agent.q, seed)
         means = np.exp(logits_over_episode(agent, trainer.target, seed)) @ CENTRES
+        errors = []
         for t in steps:
             reward, discount, later = n_step(seed, t, rig.settings)
             target = extend.rescale(reward + discount * extend.unscale(torch.tensor(means[later].max())))
-            losses.append(-weight * gaussian_mass(target.item()) @ online[t, PLAYED[seed][t].action])
+            logits = online[t, PLAYED[seed][t].action]
+            losses.append(-weight * gaussian_mass(target.item()) @ logits)
+            errors.append(abs(target.item() - np.exp(logits) @ CENTRES))
+        priorities.append(0.9 * max(errors) + 0.1 * np.mean(errors))
 
-    assert trainer.update(batch, 1, True).loss.item() == pytest.approx(np.mean(losses), rel=1e-4)
+    update = trainer.update(batch, 1, True)
+    assert update.loss.item() == pytest.approx(np.mean(losses), rel=1e-4)
+    np.testing.assert_allclose(update.priorities, priorities, atol=1e-3)
 
 
 @pytest.mark.parametrize("agent", ["rbi", "rbi_rnn"])
@@ -86,6 +92,21 @@ def test_targets_beyond_the_bins_are_named_once(tmp_path, caplog, limit, warning
 
     assert caplog.text.count("lie beyond histogram.v_min") == warnings
     assert min(shares) > 0.2 if warnings else shares == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("agent", "words"),
+    [
+        ("apex", ["histogram={bins: 5, v_min: -0.5, v_max: 0.5}"]),
+        ("rainbow", ["v_min=-0.5", "v_max=0.5"]),
+    ],
+)
+def test_the_share_beyond_the_bins_counts_both_ends(tmp_path, agent, words):
+    rig = tiny_rig(tmp_path, agent, *words, "gamma=0", "rescale=false")
+    batch = rig.batch()
+    batch.fields["reward"][:] = torch.tensor([-0.7, 0.7, 0.7, 0.2]).repeat(12)
+
+    assert rig.agent.trainer().update(batch, 1, True).metrics["beyond_bins"] == pytest.approx(0.75)
 
 
 def test_a_subclasss_head_without_bins_is_refused(tmp_path):

@@ -9,6 +9,8 @@ from scipy.optimize import linprog
 
 from rbi.agents.interface import Percept, Seat, Standing
 from rbi.agents.steps import Steps
+from rbi.nn.optimiser import Optimiser
+from rbi.nn.settings import OptimiserSettings
 from rbi.rl.losses import pick
 from rbi.rl.policies import exploration_correction, positive_policy, reroute
 from rbi.rl.returns import rescale, unscale
@@ -196,3 +198,13 @@ def test_both_learning_rates_fall_to_lr_end(tmp_path):
     for updates, lr in [(0, 0.01), (25, 0.008), (500, 0.002)]:
         metrics = trainer.update(batch, updates, False).metrics
         assert [metrics["lr"], trainer.behaviour_optimiser.lr] == pytest.approx([lr, lr])
+
+
+@pytest.mark.parametrize(("end", "expected"), [(0.002, 8e-7), (0.5, 1e-6)])
+def test_a_rate_of_its_own_falls_in_proportion_and_never_rises(tmp_path, end, expected):
+    rig = tiny_rig(tmp_path, "rbi", "lr=0.01", f"lr_end={end}", "lr_updates=100", shards=1)
+    trainer = rig.agent.trainer()
+    trainer.own = Optimiser(torch.nn.Linear(2, 2), rig.settings, OptimiserSettings(lr=1e-6))
+    trainer.update(rig.batch(), 25, False)
+
+    assert trainer.own.lr == pytest.approx(expected)

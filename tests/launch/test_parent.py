@@ -194,3 +194,13 @@ def test_eval_refuses(tmp_path, override, store, message):
     run = with_weights(tmp_path / "run")
     with pytest.raises(UsageError, match=message):
         scoring.evaluate(run.path, "best", 1, 0, store, print, [override])
+
+
+@pytest.mark.parametrize(("limit", "warnings"), [(7, 0), (14, 1)])
+def test_a_parent_whose_values_have_other_units_is_named(tmp_path, caplog, limit, warnings):
+    parent = with_weights(tmp_path / "parent", "apex-cartpole", "histogram={bins: 5, v_max: 7}")
+    words = [f"start_from={parent.path}", f"histogram={{bins: 5, v_max: {limit}}}"]
+    create_run(tmp_path / "child", load_settings("apex-cartpole", words))
+
+    assert caplog.text.count("learned its values with") == warnings
+    assert ("histogram.v_max=7.0, so here, with 14.0," in caplog.text) == bool(warnings)
