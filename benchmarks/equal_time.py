@@ -34,7 +34,8 @@ Row = dict[str, Any]
 
 
 def run_peer(who: str, game: str, seed: int, minutes: float) -> Row:
-    options = {"seed": seed, "minutes": minutes, "sticky": STANDARD_STICKINESS}
+    """Its evaluation samples the policy, as both peers' own do on Atari."""
+    options = {"seed": seed, "minutes": minutes, "sticky": STANDARD_STICKINESS, "greedy": 0}
     last = race.peer_evaluations(who, game, games=race.FRESH_GAMES, evaluations=1, **options)[-1]
     return outcome(last["minutes"], last["steps"], last["training_games"], last["mean"])
 

@@ -29,6 +29,7 @@ def read_arguments(description: str | None) -> argparse.Namespace:
     parser.add_argument("--sticky", type=float, default=0.0)
     parser.add_argument("--score", type=float, default=math.inf, help="an evaluation that ends the race")
     parser.add_argument("--algorithm")
+    parser.add_argument("--greedy", type=int, default=1, help="0: evaluations sample the policy")
     arguments = parser.parse_args()
 
     def make(**options: Any) -> WholeGames:

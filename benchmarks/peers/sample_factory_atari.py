@@ -58,7 +58,8 @@ def evaluate(arguments: argparse.Namespace, config: Any, began: float) -> None:
     @torch.no_grad()
     def act(frames: np.ndarray) -> np.ndarray:
         inputs = prepare_and_normalize_obs(network, {"obs": torch.from_numpy(frames)})
-        return network(inputs, torch.zeros(len(frames), 1))["action_logits"].argmax(1).numpy()
+        outputs = network(inputs, torch.zeros(len(frames), 1))
+        return (outputs["action_logits"].argmax(1) if arguments.greedy else outputs["actions"]).numpy()
 
     folder = Path(config.train_dir)
     # By name, since the last checkpoint may also be a milestone.

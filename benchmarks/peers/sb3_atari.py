@@ -62,7 +62,8 @@ class Race(BaseCallback):
         arguments, seconds = self._arguments, time.monotonic() - self._began
         if seconds < 60 * arguments.minutes * (self._evaluations + 1) / arguments.evaluations:
             return True
-        mean = racing.mean_score(self._envs, lambda x: self.model.predict(x[..., 0], deterministic=True)[0])
+        greedy = bool(arguments.greedy)
+        mean = racing.mean_score(self._envs, lambda x: self.model.predict(x[..., 0], deterministic=greedy)[0])
         racing.report(arguments.out, seconds / 60, self.num_timesteps, mean)
         self._evaluations, self._began = self._evaluations + 1, time.monotonic() - seconds
         return mean < arguments.score and self._evaluations < arguments.evaluations
