@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Trains on Pong into runs/pong. Further arguments go to `rbi train`, as in: run/train.sh stop.minutes=10
-# Another game gets a folder of its own: run/train.sh env.id=ALE/MsPacman-v5 trains into runs/mspacman.
+# Another game gets a folder of its own, and needs a stop, or it ends at Pong's winning score:
+# run/train.sh env.id=ALE/MsPacman-v5 stop.minutes=30 trains into runs/mspacman.
 set -euo pipefail
 source "$(dirname "$0")/environment.sh"
 use_environment ""

@@ -55,7 +55,7 @@ CheckMemory = Callable[[AgentSettings, Spaces], None]
 def load_settings(
     config: str, overrides: Sequence[str] = (), nearby: Path | None = None, runs: Sequence[Tree] = ()
 ) -> AgentSettings:
-    """`nearby` is one more folder in which the user's modules may lie. `runs` are a study's configs."""
+    """`nearby` is one more folder in which the user's modules may lie. `runs` are a study's old configs."""
     tree = read_config(config)
     settings = _settings_of(tree, config, overrides, nearby)
     runs = [*runs, *other_env.source_configs(settings).values()]

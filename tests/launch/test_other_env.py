@@ -1,5 +1,6 @@
 """Pong's crop and winning score, where an override names another game."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -61,21 +62,38 @@ def test_a_users_file_keeps_them_with_a_note(tmp_path, caplog):
 
 
 @pytest.mark.parametrize(("began", "values"), [([], ((0, 0), 18)), (AS_RELEASED, PONGS)])
-def test_runs_and_studies_resume_as_they_began(tmp_path, began, values):
+def test_a_run_resumes_as_it_began(tmp_path, began, values):
     run = create_run(tmp_path / "run", load_settings("pong", ["env.id=breakout", *began]))
     settings = settings_for(run.path, "pong", ["env.id=breakout"])
     open_to_resume(run.path, settings)
     assert own_values(settings) == values
 
-    def sweep(*words):
-        grid = combinations("pong", ["env.id=pong,breakout", *words])
-        planned = plan(Study.open_or_new(tmp_path / "study"), grid, local.check)
-        with planned.study.as_its_sweep():
-            planned.create()
-        return {each.path.name: own_values(each.settings) for each in planned.runs}
 
-    first = sweep(*began)
-    assert sweep() == first and list(first.values()) == [PONGS, values]
+def sweep(study, *words):
+    """The crop and the score of each run that it plans, by the run's folder."""
+    planned = plan(Study.open_or_new(study), combinations("pong", list(words)), local.check)
+    with planned.study.as_its_sweep():
+        planned.create()
+    return {each.path: own_values(each.settings) for each in planned.runs}
+
+
+def test_a_study_of_the_first_releases_runs_goes_on_as_it_began(tmp_path):
+    (first,) = sweep(tmp_path, "env.id=breakout", "seed=1", *AS_RELEASED)
+    manifest = json.loads((first / "run.json").read_text())
+    del manifest["defaults_version"]
+    (first / "run.json").write_text(json.dumps(manifest))
+
+    again = sweep(tmp_path, "env.id=breakout", "seed=1,2")
+    assert first in again and list(again.values()) == [PONGS, PONGS]
+
+
+def test_a_cropped_run_gives_its_crop_to_no_other_run_of_the_study(tmp_path):
+    words = ["env.id=breakout", "stop.minutes=5"]
+    (whole,) = sweep(tmp_path, *words, "seed=1")
+    (cropped,) = sweep(tmp_path, *words, "seed=1", "env.crop=[11,5]")
+
+    again = sweep(tmp_path, *words, "seed=1,2")
+    assert whole in again and cropped not in again and set(again.values()) == {((0, 0), None)}
 
 
 @pytest.mark.parametrize("source", ["start_from={}:1", "offline.runs=[{}]"])

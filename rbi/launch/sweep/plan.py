@@ -77,14 +77,14 @@ def plan(
 ) -> Plan:
     """A run is found by its settings, so neither the spelling of a value nor a new key hides it."""
     manifests = [Run.open(path).manifest for path in study.runs()]
-    is_old = any(manifest.defaults_version == 0 for manifest in manifests)
-    configs = [manifest.config for manifest in manifests]
+    # Only these may have values that no command gave, which the study's new runs must then share.
+    old = [manifest.config for manifest in manifests if manifest.defaults_version == 0]
 
     def settings_of(each: Combination) -> AgentSettings:
         overrides = [*each.fixed, *each.chosen]
-        if is_old:
+        if old:
             overrides = prepare.without_sticky_id(each.config, overrides)
-        return prepare.load_settings(each.config, overrides, each.folder, configs)
+        return prepare.load_settings(each.config, overrides, each.folder, old)
 
     settings = _all_or_none(settings_of, [(each.label, each) for each in combinations])
     wanted = [flatten(each.model_dump(mode="json")) for each in settings]
