@@ -1,6 +1,7 @@
-# atari-quick less one part at a time, over the first half of its steps.
+# atari-quick less one part at a time, with half of its steps.
 config: atari-quick
 stop: {env_steps: 500_000}
+lr_updates: 5800
 eval: {every_steps: 500_000}
 grid:
   seed: [1]
@@ -8,6 +9,7 @@ grid:
 variants:
   atari-quick:
   no histogram: {histogram: {bins: null}}
+  no rescale: {rescale: false, histogram: {v_min: -10, v_max: 10}}
   no Munchausen: {munchausen: {alpha: 0}}
   no weight decay: {weight_decay: 0}
   constant lr: {lr_end: null}

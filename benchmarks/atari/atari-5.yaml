@@ -1,4 +1,4 @@
-# The five games that best predict the median of all 57 (Aitchison et al., "Atari-5"). None was tuned on.
+# The five games that best predict the median of all 57 (Aitchison et al., "Atari-5"). Of them, only Qbert had a part in the recipe.
 config: atari-quick
 grid:
   seed: [1]

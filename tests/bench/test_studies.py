@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 
+from rbi.launch.prepare import load_settings
 from tests.support.processes import ROOT
 from tests.support.repository import commit
 
@@ -38,7 +39,8 @@ def test_packed_logs_give_the_same_report_and_leave_a_sweep_only_the_missing_run
 
 
 @pytest.mark.parametrize(
-    ("name", "runs"), [("eight-games", 16), ("atari-5", 5), ("agents", 9), ("ablations", 12)]
+    ("name", "runs"),
+    [("eight-games", 16), ("atari-5", 5), ("agents", 9), ("ablations", 14), ("paper-sizes", 7)],
 )
 def test_a_study_plans_its_runs(command, name, runs):
     plan = command("sweep", STUDIES / f"{name}.yaml", "--study=study", "--dry-run")
@@ -65,3 +67,20 @@ def test_the_manual_gives_the_scores_of_the_kept_logs(tmp_path, command):
         ]
         name = "IQM, human-normalised" if env.endswith("games") else env[len("ALE/") : -len("-v5")]
         assert f"| {name} | {' | '.join(cells)} |" in manual
+
+
+@pytest.mark.parametrize("agent", ["r2d2", "rbi", "rainbow"])
+def test_the_quick_presets_share_their_game_network_and_budget(agent):
+    def shared(preset):
+        settings = load_settings(preset)
+        network = settings.network.model_dump(include={"channels", "features", "head", "normalise"})
+        trained_steps = settings.batch_size * settings.window.length
+        return (
+            settings.env.model_dump(),
+            network,
+            settings.stop,
+            settings.replay.samples_per_step,
+            trained_steps,
+        )
+
+    assert shared(f"{agent}-quick") == shared("atari-quick")
