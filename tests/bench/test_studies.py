@@ -47,6 +47,12 @@ def test_a_study_plans_its_runs(command, name, runs):
     assert plan.count("env.id=ALE_") == runs
 
 
+def cell(row):
+    if row["env"].endswith("games"):
+        return f"{row['human_iqm']:.2f}"
+    return f"{row['iqm']:,.0f}" if row["iqm"] >= 100 else f"{row['iqm']:.1f}"
+
+
 def test_the_manual_gives_the_scores_of_the_kept_logs(tmp_path, command):
     shutil.unpack_archive(STUDIES / "eight-games.tar.xz", tmp_path)
     training = json.loads(command("report", "eight-games", "--json", "--against=dopamine"))
@@ -54,11 +60,6 @@ def test_the_manual_gives_the_scores_of_the_kept_logs(tmp_path, command):
     published = [f"Dopamine {agent}" for agent in ("Rainbow", "IQN", "IQN-Impala")]
     columns = [(training, "atari-quick"), (evaluation, "atari-quick"), *((training, m) for m in published)]
     manual = (ROOT / "docs/results.md").read_text()
-
-    def cell(row):
-        if row["env"].endswith("games"):
-            return f"{row['human_iqm']:.2f}"
-        return f"{row['iqm']:,.0f}" if row["iqm"] >= 100 else f"{row['iqm']:.1f}"
 
     assert len(evaluation) == 8 + 1
     for env in (row["env"] for row in evaluation):
@@ -84,3 +85,14 @@ def test_the_quick_presets_share_their_game_network_and_budget(agent):
         )
 
     assert shared(f"{agent}-quick") == shared("atari-quick")
+
+
+def test_the_manual_gives_the_scores_of_the_papers_agents(tmp_path, command):
+    shutil.unpack_archive(STUDIES / "agents.tar.xz", tmp_path)
+    rows = json.loads(command("report", "agents", "--json", "--against=dopamine"))
+    cells = {(row["method"], row["env"]): cell(row) for row in rows}
+    methods = ["r2d2-quick", "rbi-quick", "rainbow-quick", "Dopamine Rainbow"]
+
+    for game in ("Breakout", "Qbert"):
+        line = " | ".join([game, *(cells[method, f"ALE/{game}-v5"] for method in methods)])
+        assert f"| {line} |" in (ROOT / "docs/results.md").read_text()
