@@ -31,6 +31,7 @@ CASES = {
     "ddpg": "ddpg mirror.observation_negated=[1,2] mirror.action_negated=[0] noise.parameters=factorised",
     "plain ddpg": "ddpg dynamics_head=false n_step=2",
 }
+NEWER_METRICS = ("beyond_bins",)  # The stored ones are compared by position.
 
 
 def within(arrays, prefix):
@@ -49,10 +50,11 @@ def updates_on(given):
     for number in range(3):
         update = trainer.update(batch, number, diagnose=True)
         trained = [each for each in agent.networks.parameters() if each.requires_grad]
+        metrics = [value for name, value in sorted(update.metrics.items()) if name not in NEWER_METRICS]
         results |= {
             f"{number}/loss": update.loss,
             f"{number}/priorities": update.priorities,
-            f"{number}/metrics": torch.tensor([value for _, value in sorted(update.metrics.items())]),
+            f"{number}/metrics": torch.tensor(metrics),
             f"{number}/gradient": torch.cat([each.grad.flatten() for each in trained]),
         }
     results["weights"] = torch.cat([each.flatten() for each in trained])
