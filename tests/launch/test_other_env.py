@@ -77,6 +77,11 @@ def sweep(study, *words):
     return {each.path: own_values(each.settings) for each in planned.runs}
 
 
+def test_a_study_of_pong_and_another_game_resumes_as_it_began(tmp_path):
+    first = sweep(tmp_path, "env.id=pong,breakout")
+    assert sweep(tmp_path, "env.id=pong,breakout") == first and list(first.values()) == [PONGS, ((0, 0), 18)]
+
+
 def test_a_study_of_the_first_releases_runs_goes_on_as_it_began(tmp_path):
     (first,) = sweep(tmp_path, "env.id=breakout", "seed=1", *AS_RELEASED)
     manifest = json.loads((first / "run.json").read_text())
