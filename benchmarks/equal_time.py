@@ -1,6 +1,6 @@
 """rbi's `atari-quick` and its peers, each for the same minutes on an idle machine, with sticky actions.
 
-    python benchmarks/equal_time.py                                  all of it: about three hours
+    python benchmarks/equal_time.py                                  all of it: two and a half hours
     python benchmarks/equal_time.py --who sb3-ppo --games Qbert      some of it
 
 Each result is stored as it comes, and the same command goes on with those that are missing.
