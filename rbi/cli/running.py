@@ -229,7 +229,7 @@ def bench(
     only: Annotated[
         list[str] | None,
         typer.Argument(
-            help="sampling, player, learner, gpu, disk, memory, folder, writers, episodes, "
+            help="sampling, player, resets, learner, gpu, disk, memory, folder, writers, episodes, "
             "ingestion, weights."
         ),
     ] = None,

@@ -155,7 +155,7 @@ def _display(show: Callable[[str], None], waiting: Callable[[], int]) -> Callabl
         if refresh.has_passed():
             with contextlib.suppress(UsageError, OSError):  # Its own `rbi train` names that.
                 lines = [f"{path.name}: {read_progress(Run.open(path)).summary}" for path in running]
-                show("\n".join([*lines, f"{len(running)} running, {waiting()} to start"]))
+                show("\n".join([f"{len(running)} running, {waiting()} to start", *lines]))
 
     return tick
 
