@@ -56,6 +56,7 @@ class Learner:
         self._status = StatusPublisher(lease, training, self.publisher, self.evaluations, self._metrics)
         self._stopping = StopConditions(run, settings, training, self.evaluations, shutdown)
         self._extra_threads = ExtraThreads()
+        self._last_allowance: int | None = None  # As the last update began.
         self._fault: str | None = None  # Why the last poll could not use the run folder.
         self._polled_at = -math.inf
 
@@ -145,9 +146,15 @@ class Learner:
         self.training.close()
 
     def _idle_cores(self) -> int:
-        """Players pause once they have published all that they were allowed."""
+        """Players pause once they have published all that they were allowed.
+
+        If that took them less than the last update, they will be idle for much of this one too.
+        """
         told = self._lease.progress
-        if told.allowance is None or told.env_steps < told.allowance or not self.training.rank.on_cpu:
+        earlier, self._last_allowance = self._last_allowance, told.allowance
+        if told.allowance is None or not self.training.rank.on_cpu:
+            return 0
+        if told.env_steps < min(told.allowance, earlier or math.inf):
             return 0
         evaluating_here = self.evaluations.requested is not None and not self.evaluations.job.alive
         return max(0, self.host.player_cores - evaluating_here)

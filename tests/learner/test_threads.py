@@ -95,3 +95,27 @@ def test_the_learner_takes_only_the_cores_of_players_that_must_wait(tmp_path, sh
         trainer.update = lambda *arguments: threads.append(torch.get_num_threads()) or update(*arguments)
         learn_until(learner, 5)
     assert max(threads) == most
+
+
+@pytest.mark.parametrize(("unplayed", "most"), [(0, 3), (1, 1)])
+def test_a_player_that_plays_its_allowance_within_each_update_lends_its_core(tmp_path, unplayed, most):
+    shard_an_update = ["player.shard_steps=64", "batch_size=64", "replay.samples_per_step=1"]
+    settings = load_settings(
+        "apex-cartpole", [*shard_an_update, "replay.min_steps=128", "learner.device=cpu"]
+    )
+    run = create_run(tmp_path / "run", settings)
+    (player := HandPlayer(run, settings)).publish(3)
+    threads = []
+    with learner_on(run, settings) as learner:
+        learner.host.player_cores = 2
+        trainer = learner.training.rank.trainer
+        update = trainer.update
+        trainer.update = lambda *arguments: threads.append(torch.get_num_threads()) or update(*arguments)
+        for _ in range(5):
+            learner.poll()
+            told = learner._lease.progress
+            assert told.env_steps < told.allowance  # So it is not waiting as the update begins.
+            learner.update()
+            if shards := (told.allowance - told.env_steps) // 64 - unplayed:
+                player.publish(shards)
+    assert len(threads) == 5 and max(threads) == most
