@@ -100,7 +100,7 @@ def _python_path(run: Path, config: str | None, words: list[str]) -> list[str]:
 
 def _log_progress(line: Interval, run: Run) -> None:
     if line.has_passed():
-        log.info("%s", read_progress(run).summary)
+        log.info("%s", read_progress(run).log_line)
 
 
 class _ToRoot(logging.Handler):

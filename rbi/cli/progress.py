@@ -23,9 +23,9 @@ class TrainingDisplay:
         if self._refresh.has_passed():
             progress = read_progress(run)
             words = [shown_state(progress.state, progress.reason), plain(progress.reason)]
-            state = ": ".join(filter(None, words))
+            state = "" if progress.is_stalled else ": ".join(filter(None, words))
             minutes, seconds = divmod(int(progress.seconds), 60)
-            self._show(f"{minutes}:{seconds:02}  {state}\n{progress.summary}")
+            self._show(f"{minutes}:{seconds:02}  {state}\n{plain(progress.log_line)}")
 
 
 @contextlib.contextmanager

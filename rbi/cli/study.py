@@ -154,8 +154,8 @@ def _display(show: Callable[[str], None], waiting: Callable[[], int]) -> Callabl
     def tick(running: list[Path]) -> None:
         if refresh.has_passed():
             with contextlib.suppress(UsageError, OSError):  # Its own `rbi train` names that.
-                lines = [f"{path.name}: {read_progress(Run.open(path)).summary}" for path in running]
-                show("\n".join([f"{len(running)} running, {waiting()} to start", *lines]))
+                lines = [f"{path.name}: {read_progress(Run.open(path)).log_line}" for path in running]
+                show("\n".join([f"{len(running)} running, {waiting()} to start", *map(output.plain, lines)]))
 
     return tick
 

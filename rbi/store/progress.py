@@ -66,11 +66,22 @@ class Progress(BaseModel):
     @property
     def summary(self) -> str:
         parts = [f"steps {self.env_steps:,}", f"updates {self.updates:,}"]
-        formats = {"score": "score {:.4g}", "loss": "loss {:.3g}", "steps_per_second": "{:,.0f} steps/s"}
+        formats = {"score": "score {:.4g}", "loss": "loss {:.3g}"}
         parts += [text.format(self.metrics[name]) for name, text in formats.items() if name in self.metrics]
+        if self.steps_per_second:  # Not that of the metrics, which stands still once the updates do.
+            parts.append(f"{self.steps_per_second:,.0f} steps/s")
         if self.latest_evaluation:
             parts.append(f"eval {self.latest_evaluation.mean:.4g}")
         return "  ".join(parts)
+
+    @property
+    def is_stalled(self) -> bool:
+        return self.state == "waiting" and not (self.steps_per_second or self.updates_per_second)
+
+    @property
+    def log_line(self) -> str:
+        """The summary, and why it does not change, if it does not."""
+        return self.summary + f"  waiting: {self.reason}" * self.is_stalled
 
 
 class LeaseRecord(BaseModel):
