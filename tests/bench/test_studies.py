@@ -53,15 +53,16 @@ def cell(row):
     return f"{row['iqm']:,.0f}" if row["iqm"] >= 100 else f"{row['iqm']:.1f}"
 
 
-def test_the_manual_gives_the_scores_of_the_kept_logs(tmp_path, command):
-    shutil.unpack_archive(STUDIES / "eight-games.tar.xz", tmp_path)
-    training = json.loads(command("report", "eight-games", "--json", "--against=dopamine"))
-    evaluation = json.loads(command("report", "eight-games", "--json"))
+@pytest.mark.parametrize(("study", "games"), [("eight-games", 8), ("atari-5", 5)])
+def test_the_manual_gives_the_scores_of_the_kept_logs(tmp_path, command, study, games):
+    shutil.unpack_archive(STUDIES / f"{study}.tar.xz", tmp_path)
+    training = json.loads(command("report", study, "--json", "--against=dopamine"))
+    evaluation = json.loads(command("report", study, "--json"))
     published = [f"Dopamine {agent}" for agent in ("Rainbow", "IQN", "IQN-Impala")]
     columns = [(training, "atari-quick"), (evaluation, "atari-quick"), *((training, m) for m in published)]
     manual = (ROOT / "docs/results.md").read_text()
 
-    assert len(evaluation) == 8 + 1
+    assert len(evaluation) == games + 1
     for env in (row["env"] for row in evaluation):
         cells = [
             cell(r) for rows, method in columns for r in rows if (r["method"], r["env"]) == (method, env)
