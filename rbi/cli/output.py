@@ -120,13 +120,17 @@ def _cell(value: object) -> str:
 
 @contextlib.contextmanager
 def live_text() -> Iterator[Callable[[str], None]]:
-    """Yield a function that shows text in place on a terminal, and logs its last line now and then."""
+    """Yield a function that shows text in place on a terminal, and logs it now and then.
+
+    Of several lines, the first is a heading, which is not logged.
+    """
     line = Interval(_LOG_SECONDS)
     on_screen = sys.stderr.isatty()
 
     def log_if_due(text: str) -> None:
         if line.has_passed():
-            log.info("%s", text.rpartition("\n")[2], extra={"on_screen": on_screen})
+            for each in text.splitlines()[1:] or [text]:
+                log.info("%s", each, extra={"on_screen": on_screen})
 
     if not on_screen:
         yield log_if_due

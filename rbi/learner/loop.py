@@ -95,6 +95,7 @@ class Learner:
         elif self._writer.busy:  # Players may be waiting for these weights.
             self.publisher.flush()
         else:
+            self._last_allowance = None  # The players needed longer than the update.
             with self._metrics.timing("wait_share"):
                 self._shutdown.sleep(self._polled_at + poll_seconds - time.monotonic())
         return None
@@ -127,6 +128,7 @@ class Learner:
         self._polled_at = time.monotonic()
 
     def finish(self, conclusion: Conclusion) -> None:
+        self._status.forget_rates()
         self.publisher.checkpoint()
         self.publisher.snapshot()
         self.publisher.flush()

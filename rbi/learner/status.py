@@ -24,6 +24,10 @@ class StatusPublisher:
         self._metrics = metrics
         self._rates = Rates()
 
+    def forget_rates(self) -> None:
+        """Once training has ended, or the last minute's rates would go on to fall slowly."""
+        self._rates = Rates()
+
     def publish_activity(self, fault: str | None) -> None:
         """Say that the learner is learning, or else what it waits for."""
         if self._training.can_update:

@@ -141,12 +141,13 @@ def _inherit(run: Run, number: int) -> tuple[LeaseRecord, int]:
         # It may be frozen between its last look at the lease and the write of one more snapshot.
         void = [*void, version]
         version += 1
+    anew = {"state", "reason", "device", "steps_per_second", "updates_per_second"}
     record = LeaseRecord(
         lease=number,
         holder=ProcessIdentity.current(),
         inherited_checkpoints=[path.name for path in checkpoints.valid_checkpoints(run)],
         void_versions=void,
-        progress=progress.model_copy(update={"state": "starting", "reason": "", "device": None}),
+        progress=progress.model_copy(update=Progress().model_dump(include=anew)),
     )
     return record, version
 

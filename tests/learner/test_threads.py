@@ -15,6 +15,15 @@ def _one_thread():
     torch.set_num_threads(1)
 
 
+def threads_of_updates(learner):
+    """A list that grows with each update."""
+    threads = []
+    trainer = learner.training.rank.trainer
+    update = trainer.update
+    trainer.update = lambda *arguments: threads.append(torch.get_num_threads()) or update(*arguments)
+    return threads
+
+
 class Machine:
     """Updates that take the given seconds with one thread and with more, on a clock of their own."""
 
@@ -82,19 +91,43 @@ def test_train_offers_the_players_cores_unless_the_learners_threads_are_set(over
 )
 def test_the_learner_takes_only_the_cores_of_players_that_must_wait(tmp_path, shards, override, most):
     small = ["replay.min_steps=0", "player.shard_steps=64", "batch_size=8", "learner.device=cpu"]
-    settings = load_settings("apex-cartpole", [*small, "eval.cpu_share=1", override])
+    settings = load_settings("apex-cartpole", [*small, "player.envs=2", "eval.cpu_share=1", override])
     run = create_run(tmp_path / "run", settings)
     HandPlayer(run, settings).publish(shards)
-    threads = []
     with learner_on(run, settings) as learner:
         learner.host.player_cores = 2
         learn_until(learner, 2)
         learner.poll()
-        trainer = learner.training.rank.trainer
-        update = trainer.update
-        trainer.update = lambda *arguments: threads.append(torch.get_num_threads()) or update(*arguments)
+        threads = threads_of_updates(learner)
         learn_until(learner, 5)
     assert max(threads) == most
+
+
+@pytest.mark.parametrize(("waits", "most"), [(False, 3), (True, 1)])
+def test_ppo_takes_no_core_from_a_player_that_it_must_wait_for(tmp_path, waits, most):
+    whole_segments = "env.id=Acrobot-v1"
+    settings = load_settings("ppo-cartpole", [whole_segments, "epochs=1", "max_lag=99", "learner.device=cpu"])
+    run = create_run(tmp_path / "run", settings)
+    player = HandPlayer(run, settings)
+    with learner_on(run, settings) as learner:
+        learner.host.player_cores = 2
+        threads = threads_of_updates(learner)
+        for _ in range(6):
+            if waits:
+                learner.poll()
+                learner.publisher.flush()
+                learner.step()
+            while not learner.training.can_update:
+                player.publish()
+                learner.poll()
+            told = learner._lease.progress
+            assert told.env_steps < told.allowance  # So it is not waiting as the update begins.
+            learner.update()
+            learner.poll()
+            if not waits:
+                player.publish((told.allowance - told.env_steps) // settings.player.shard_steps + 1)
+                learner.poll()
+    assert len(threads) == 6 and max(threads) == most
 
 
 @pytest.mark.parametrize(("unplayed", "most"), [(0, 3), (1, 1)])
@@ -105,12 +138,9 @@ def test_a_player_that_plays_its_allowance_within_each_update_lends_its_core(tmp
     )
     run = create_run(tmp_path / "run", settings)
     (player := HandPlayer(run, settings)).publish(3)
-    threads = []
     with learner_on(run, settings) as learner:
         learner.host.player_cores = 2
-        trainer = learner.training.rank.trainer
-        update = trainer.update
-        trainer.update = lambda *arguments: threads.append(torch.get_num_threads()) or update(*arguments)
+        threads = threads_of_updates(learner)
         for _ in range(5):
             learner.poll()
             told = learner._lease.progress

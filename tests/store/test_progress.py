@@ -2,9 +2,12 @@
 
 import pytest
 
+from rbi.cli import output, study
 from rbi.launch.prepare import stored_settings
+from rbi.machine.shutdown import Shutdown
+from rbi.store.lease import Lease
 from rbi.store.progress import Progress, read_progress
-from tests.support.learning import learner_on
+from tests.support.learning import learn_until, learner_on
 from tests.support.stored import stored_run
 
 
@@ -33,3 +36,39 @@ def test_a_learner_without_players_says_so_in_the_line(tmp_path):
         learner.poll()
         learner._lease.flush()
         assert read_progress(run).log_line == "steps 0  updates 0  waiting: no player is running"
+
+
+def test_a_learner_that_has_ended_its_training_gives_no_rate(tmp_path):
+    short = ["replay.min_steps=0", "stop.updates=3", "batch_size=8", "eval.at_end=false"]
+    run = stored_run(tmp_path, "apex-cartpole", *short)
+    with learner_on(run, stored_settings(run)) as learner:
+        learner.poll()
+        learn_until(learner, 3)
+        learner.poll()
+        assert learner._lease.progress.updates_per_second > 0
+        learner.finish(learner.step())
+    progress = read_progress(run)
+    assert (progress.updates, progress.steps_per_second, progress.updates_per_second) == (3, 0, 0)
+
+
+def test_a_new_learner_does_not_show_the_rate_of_the_last(tmp_path):
+    run = stored_run(tmp_path, "apex-cartpole", players=0)
+    with Lease(run, 10, Shutdown()) as lease:
+        lease.amend(env_steps=1000, updates=10, steps_per_second=100, updates_per_second=2)
+    with Lease(run, 10, Shutdown()):
+        assert read_progress(run).log_line == "steps 1,000  updates 10"
+
+
+def test_a_sweep_logs_each_of_its_running_runs(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(output, "_LOG_SECONDS", 0)
+    monkeypatch.setattr(study, "_REFRESH_SECONDS", 0)
+    runs = [stored_run(tmp_path / name, "apex-cartpole", players=0) for name in "ab"]
+    for run, steps in zip(runs, (100, 200), strict=True):
+        with Lease(run, 10, Shutdown()) as lease:
+            lease.amend(env_steps=steps)
+    with caplog.at_level("INFO", "rbi"), output.live_text() as show:
+        study._display(show, lambda: 5)([run.path for run in runs])
+    assert [line.partition(": ")[2] for line in caplog.messages] == [
+        "steps 100  updates 0",
+        "steps 200  updates 0",
+    ]
