@@ -53,14 +53,19 @@ def cell(row):
     return f"{row['iqm']:,.0f}" if row["iqm"] >= 100 else f"{row['iqm']:.1f}"
 
 
-@pytest.mark.parametrize(("study", "games"), [("eight-games", 8), ("atari-5", 5)])
-def test_the_manual_gives_the_scores_of_the_kept_logs(tmp_path, command, study, games):
+def section(title):
+    return (ROOT / "docs/results.md").read_text().split(f"# {title}\n")[1].split("\n#")[0]
+
+
+@pytest.mark.parametrize(
+    ("study", "games", "title"), [("eight-games", 8, "Atari on two cores"), ("atari-5", 5, "Atari-5")]
+)
+def test_the_manual_gives_the_scores_of_the_kept_logs(tmp_path, command, study, games, title):
     shutil.unpack_archive(STUDIES / f"{study}.tar.xz", tmp_path)
     training = json.loads(command("report", study, "--json", "--against=dopamine"))
     evaluation = json.loads(command("report", study, "--json"))
     published = [f"Dopamine {agent}" for agent in ("Rainbow", "IQN", "IQN-Impala")]
     columns = [(training, "atari-quick"), (evaluation, "atari-quick"), *((training, m) for m in published)]
-    manual = (ROOT / "docs/results.md").read_text()
 
     assert len(evaluation) == games + 1
     for env in (row["env"] for row in evaluation):
@@ -68,7 +73,7 @@ def test_the_manual_gives_the_scores_of_the_kept_logs(tmp_path, command, study, 
             cell(r) for rows, method in columns for r in rows if (r["method"], r["env"]) == (method, env)
         ]
         name = "IQM, human-normalised" if env.endswith("games") else env[len("ALE/") : -len("-v5")]
-        assert f"| {name} | {' | '.join(cells)} |" in manual
+        assert f"| {name} | {' | '.join(cells)} |" in section(title)
 
 
 @pytest.mark.parametrize("agent", ["r2d2", "rbi", "rainbow"])
@@ -96,4 +101,4 @@ def test_the_manual_gives_the_scores_of_the_papers_agents(tmp_path, command):
 
     for game in ("Breakout", "Qbert"):
         line = " | ".join([game, *(cells[method, f"ALE/{game}-v5"] for method in methods)])
-        assert f"| {line} |" in (ROOT / "docs/results.md").read_text()
+        assert f"| {line} |" in section("The papers' agents")
