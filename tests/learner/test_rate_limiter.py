@@ -9,16 +9,20 @@ from tests.support.learning import learner_on
 from tests.support.scripted import play_for_ever, scripted_settings
 
 RATIO = 4
+STALL_SECONDS = 60
 
 
+# Players may lead by three shards each, and by more while the killed ones still count as live.
+# The steps are enough for that lead to be under a tenth of them at the first check.
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize(
     ("players", "steps", "update_seconds"),
     [
         pytest.param(1, 6000, 0, id="1, fast learner"),
         pytest.param(1, 6000, 0.03, id="1, slow learner"),
-        pytest.param(16, 24_000, 0, id="16, fast learner"),
-        pytest.param(64, 90_000, 0, id="64, fast learner", marks=pytest.mark.long),
-        pytest.param(64, 90_000, 0.03, id="64, slow learner", marks=pytest.mark.long),
+        pytest.param(16, 28_000, 0, id="16, fast learner"),
+        pytest.param(64, 108_000, 0, id="64, fast learner", marks=pytest.mark.long),
+        pytest.param(64, 108_000, 0.03, id="64, slow learner", marks=pytest.mark.long),
     ],
 )
 def test_the_run_never_stalls_and_holds_its_samples_per_step(tmp_path, players, steps, update_seconds):
@@ -44,10 +48,11 @@ def test_the_run_never_stalls_and_holds_its_samples_per_step(tmp_path, players, 
             processes[-1].start()
 
     def learn_to(share):
-        deadline = time.monotonic() + 150
-        while learner.training.env_steps < share * steps:
-            assert time.monotonic() < deadline, read_status(run)
-            learner.step()
+        while (seen := learner.training.env_steps) < share * steps:
+            deadline = time.monotonic() + STALL_SECONDS
+            while learner.training.env_steps == seen:
+                assert time.monotonic() < deadline, read_status(run)
+                learner.step()
 
     try:
         join(players - players // 4)
