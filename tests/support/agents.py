@@ -19,6 +19,7 @@ def tiny_rig(folder, agent, *overrides, shards=8):
     own = {"ddpg": [], "ppo": ["network.head=8"]}.get(agent, ["network.head=8", "exploration.hold=1"])
     tiny = ["network.mlp=[16]", "network.normalise=false", "batch_size=48", *own]
     small = ["player.envs=3", "player.shard_steps=30", *([] if agent == "ddpg" else [f"env.id={CODED}"])]
+    small.append("player.precision=float32")  # On any CPU: the tests train the agent that played.
     preset = "ddpg-pendulum" if agent == "ddpg" else f"{agent}-cartpole"
     rig = Rig(folder, load_settings(preset, [*tiny, *small, *overrides]))
     scramble(rig.agent.networks, seed=1)
