@@ -9,6 +9,7 @@ import torch
 
 from rbi.agents.interface import Agent, Percept, Seat, Standing
 from rbi.inspect.episode import Episode
+from rbi.nn.trunks import set_precision
 
 _SAME_ACTION = 0.1  # Continuous actions this close, of a range of 2, count as one.
 
@@ -40,6 +41,7 @@ def second_opinion(agent: Agent, episode: Episode, on_progress: Callable[[int], 
     """The network sees what the player saw, and builds up its own memory on the way."""
     played_by = {name: float(first) for name in agent.choose() for first in episode.fields.get(name, [])[:1]}
     agent.choices = agent.choices | played_by  # Such as the episode's own arm.
+    set_precision(agent.networks, agent.settings.player.precision)
     actor = agent.actor(Seat(0, 1, 1, np.random.default_rng(0), evaluation=True, explain=True))
     spaces = agent.spaces
     start = agent.spaces.no_actions(1)

@@ -149,9 +149,13 @@ def test_an_episode_with_no_seed_of_its_own_cannot_be_checked(tmp_path):
     assert "cannot be checked" in rbi("replay", run.path, "latest", "--verify", code=2).stderr
 
 
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 @pytest.mark.parametrize("agent", ["r2d2", "rbi_rnn", "apex"])
-def test_the_weights_that_played_agree_with_the_record_and_others_do_not(tmp_path, agent):
-    run = stored_run(tmp_path / "run", f"{agent}-cartpole", *FRAMES, *SMALL, "env.kwargs.shortest=15")
+def test_the_weights_that_played_agree_with_the_record_and_others_do_not(tmp_path, agent, precision):
+    overrides = [*FRAMES, *SMALL, "env.kwargs.shortest=15", f"player.precision={precision}"]
+    if precision == "bfloat16":
+        overrides.append("player.envs=1")  # Another batch size may get a kernel that rounds otherwise.
+    run = stored_run(tmp_path / "run", f"{agent}-cartpole", *overrides)
     episode = open_run(run.path).episode("best")
     same, other = (second_opinion(agent_with(run, read_snapshot(run, v)), episode, print) for v in (1, 2))
 
