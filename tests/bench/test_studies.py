@@ -102,7 +102,7 @@ def test_the_manual_gives_the_scores_of_the_papers_agents(tmp_path, command):
     cells = {(row["method"], row["env"]): cell(row) for row in rows}
     methods = ["r2d2-quick", "rbi-quick", "rainbow-quick", "Dopamine Rainbow"]
 
-    for game in ("Breakout", "Qbert"):
+    for game in ("Breakout", "MsPacman", "Qbert"):
         line = " | ".join([game, *(cells[method, f"ALE/{game}-v5"] for method in methods)])
         assert f"| {line} |" in section("The papers' agents")
 
