@@ -121,3 +121,15 @@ def test_a_paper_size_preset_has_run_at_its_own_sizes_or_the_manual_says_not(tmp
         assert (progress.state, progress.updates) == ("finished", 200)
         assert math.isfinite(progress.metrics["loss"])
         assert {key: run.manifest.config[key] for key in sizes} == sizes
+
+
+def test_the_manual_gives_the_scores_of_the_ablations(tmp_path, command):
+    shutil.unpack_archive(STUDIES / "ablations.tar.xz", tmp_path)
+    rows = json.loads(command("report", "ablations", "--json", "--metric=score", "--window=125000"))
+    cells = {(row["method"], row["env"]): cell(row) for row in rows}
+    lines = section("What each part is worth").splitlines()
+    table = [[word.strip() for word in line.split("|")[1:-1]] for line in lines if line.startswith("| ")]
+
+    assert {name: scores for name, _, *scores in table[1:]} == {
+        method: [cells[method, f"ALE/{game}-v5"] for game in table[0][2:]] for method, _ in cells
+    }
