@@ -96,7 +96,7 @@ def evaluate_best(run, settings):
 
 
 @pytest.mark.parametrize("train", [train_here, pytest.param(train_by_command, marks=pytest.mark.long)])
-@pytest.mark.parametrize("agent", [name for name, kind in AGENTS.items() if kind.action_kind == "discrete"])
+@pytest.mark.parametrize("agent", [name for name, kind in AGENTS.items() if kind.action_kind != "continuous"])
 def test_it_trains_on_atari_resumes_and_evaluates(tmp_path, caplog, agent, train):
     small = ["player.envs=2", "player.shard_steps=64", "batch_size=2", "env.max_frames=400"]
     small.append("replay.min_steps=0" if agent == "ppo" else "replay.min_steps=64")

@@ -72,6 +72,7 @@ class AgentSettings(Settings):
     implementation: ClassVar[str]
     """The agent's class, as `module:name`, where `agent` does not name it."""
     action_kind: ClassVar[str] = "discrete"
+    """Or "continuous", or "either" for an agent that looks at `spaces.discrete` itself."""
 
     gamma: keys.Discount = 0.99
     reward_clip: keys.RewardClip = None
@@ -133,7 +134,7 @@ class AgentSettings(Settings):
             )
 
     def check_spaces(self, spaces: Spaces) -> None:
-        if spaces.action_kind != self.action_kind:
+        if self.action_kind not in (spaces.action_kind, "either"):
             raise UsageError(
                 f"Agent {self.agent} needs a {self.action_kind} action space, "
                 f"but {self.env.id} has a {spaces.action_kind} one."

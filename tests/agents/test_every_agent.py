@@ -1,9 +1,13 @@
+import contextlib
 import copy
+from typing import ClassVar
 
 import numpy as np
 import pytest
 import torch
 
+from rbi import extend
+from rbi.errors import UsageError
 from rbi.nn.state import export_state
 from tests.support.agents import tiny_rig, windows_of
 
@@ -58,3 +62,19 @@ def test_padding_affects_no_loss_priority_or_weight(tmp_path, agent):
 
     assert padding[-1].any()
     torch.testing.assert_close(*results)
+
+
+@pytest.mark.parametrize("kind", ["discrete", "continuous", "either"])
+def test_an_agent_takes_the_kinds_of_action_that_its_settings_name(kind):
+    class Own(extend.AgentSettings):
+        action_kind: ClassVar[str] = kind
+
+    settings = Own(agent="own", env={"id": "Task-v0"})
+    shown = {"observation_shape": (1,), "observation_low": (0,), "observation_high": (1,), "frame_stack": 1}
+    for found in ("discrete", "continuous"):
+        spaces = extend.Spaces(
+            **shown, observation_dtype="float32", png=False, action_kind=found, action_size=2
+        )
+        refusal = pytest.raises(UsageError, match=f"needs a {kind} action space, but Task-v0 has a {found}")
+        with contextlib.nullcontext() if kind in (found, "either") else refusal:
+            settings.check_spaces(spaces)

@@ -62,7 +62,7 @@ def test_a_killed_players_episodes_are_exported_as_truncated_if_asked(tmp_path, 
     assert [e.truncations.tolist() for e in minari.load_dataset("cut-v1")] == [[False] * 8 + [True]] * 3
 
 
-@pytest.mark.parametrize("agent", [name for name, kind in AGENTS.items() if kind.action_kind == "discrete"])
+@pytest.mark.parametrize("agent", [name for name, kind in AGENTS.items() if kind.action_kind != "continuous"])
 def test_an_exported_policy_is_the_one_that_plays(tmp_path, agent):
     images = [f"env.id={CODED}", "env.kwargs.shape=[40, 44, 1]", "env.kwargs.shortest=12"] * (
         agent in ("r2d2", "ppo")
