@@ -40,6 +40,7 @@ from rbi.nn.settings import NetworkSettings, OptimiserSettings, RecurrentNetwork
 from rbi.nn.trunks import make_trunk
 from rbi.rl.categorical import Support
 from rbi.rl.losses import cross_entropy, pick, regression_losses
+from rbi.rl.masks import masked
 from rbi.rl.policies import greedy_policy
 from rbi.rl.priorities import mixed_priority
 from rbi.rl.returns import ValueScale, n_step_returns, rescale, unscale
@@ -112,6 +113,7 @@ __all__ = [
     "greedy_policy",
     "make_inputs",
     "make_trunk",
+    "masked",
     "mixed_priority",
     "n_step_returns",
     "pick",

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rbi.agents.interface import Agent
+from rbi.spaces.description import ACTION_MASK
 from rbi.spaces.packing import Packing
 from rbi.store.shard import INFO_PREFIX, STEP_FIELDS, Shard
 
@@ -64,9 +65,11 @@ class Layout:
             compressed = raw_bytes > min(_MOST_RAW_BYTES, replay_memory / 2)
         self.holds_strips = spaces.png and compressed
         self.holds_raw_frames = spaces.png and not compressed
-        whole = "int16" if spaces.action_size <= 2**15 else "int32"
+        whole = "int16" if max(spaces.action_size, *spaces.action_parts, 0) <= 2**15 else "int32"
+        self.masked = bool(settings.env.action_mask)
         self.fields = {
-            "action": Column(spaces.action_shape, whole if spaces.discrete else "float32"),
+            "action": Column(spaces.action_shape, "float32" if spaces.continuous else whole),
+            **({ACTION_MASK: Column((spaces.mask_size,), "bool")} if self.masked else {}),
             **{name: Column((), dtype) for name, dtype in STEP_FIELDS.items()},
             **{name: Column(shape, "float32") for name, shape in agent.recorded.items()},
         }

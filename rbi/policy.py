@@ -15,7 +15,9 @@ import torch
 from rbi.agents.interface import Agent, Percept, Seat, Standing
 from rbi.config.bundled import locate_run
 from rbi.envs.make import check_unchanged
+from rbi.envs.masks import as_mask, find_mask
 from rbi.envs.normalisers import observations_counted
+from rbi.envs.results import UnfitValueError
 from rbi.envs.single import AtariEnv, make_env
 from rbi.envs.spaces import Translator
 from rbi.errors import DamagedFileError, UsageError
@@ -64,8 +66,12 @@ class Policy:
         self._reward = 0.0
         self._score = 0.0
 
-    def __call__(self, observation: Any, reward: float | None = None) -> Any:
-        """The action for `env.step`. `reward` is the one that came with this observation."""
+    def __call__(self, observation: Any, reward: float | None = None, action_mask: Any = None) -> Any:
+        """The action for `env.step`. `reward` is the one that came with this observation.
+
+        A run with `env.action_mask` needs the environment's mask, unless that is a part of the observation.
+        """
+        masks = self._masks(observation, action_mask)
         step, repeats = divmod(self._calls, self._agent.settings.env.action_repeat)
         self._check_for_own_normaliser()
         seen = self._translated(observation)
@@ -76,12 +82,12 @@ class Policy:
         if not repeats:
             if step and reward is None:
                 self._reward = self._usual_reward
-            self._decide(seen, step)
+            self._decide(seen, step, masks)
         self._calls += 1
         return self._translator.action(self._action[0])
 
     @torch.no_grad()
-    def _decide(self, observation: np.ndarray, step: int) -> None:
+    def _decide(self, observation: np.ndarray, step: int, masks: np.ndarray | None) -> None:
         self._stack[:-1] = self._stack[1:]
         self._stack[-1 if step else slice(None)] = observation  # The first one pads the stack.
         self._score += self._reward
@@ -92,11 +98,26 @@ class Policy:
             torch.tensor([self._reward], dtype=torch.float32),
             np.array([self._score]),
             np.array([step]),
+            action_mask=None if masks is None else torch.tensor(masks),
         )
-        decision = self._check.copy_of(self._actor.act(percept, self._memory, self._standing), 1)
+        decision = self._check.copy_of(self._actor.act(percept, self._memory, self._standing), 1, masks)
         self._action = decision.action.astype(self._action.dtype)
         self._memory = decision.memory
         self._reward = 0.0
+
+    def _masks(self, observation: Any, given: Any) -> np.ndarray | None:
+        if given is None and (key := self._agent.settings.env.action_mask):
+            try:
+                given = find_mask(key, None, observation, {})
+            except UnfitValueError:
+                raise UsageError(
+                    f"This policy was trained with env.action_mask={key}, so it needs that mask: "
+                    "policy(observation, action_mask=...)."
+                ) from None
+        try:
+            return None if given is None else as_mask(given, self._agent.spaces)[None]
+        except UnfitValueError as error:
+            raise UsageError(f"The policy cannot take {error}.") from None
 
     def _check_for_own_normaliser(self) -> None:
         """The run's factory, called by the user, gives a running one. Its output looks like any other."""

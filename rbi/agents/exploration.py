@@ -3,9 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from rbi.agents.interface import Percept, Seat, Standing
 from rbi.agents.settings import ExplorationSettings
+from rbi.rl.masks import restricted
 from rbi.rl.schedules import linear
 
 EVALUATION_MISTAKE_RATE = 0.00164
@@ -41,19 +43,19 @@ class _Holds:
         self._left, self._action = np.zeros((2, seat.envs), np.int64)
 
     def sample(
-        self, policy: np.ndarray, epsilon: np.ndarray, percept: Percept
+        self, policy: np.ndarray, epsilon: np.ndarray, percept: Percept, allowed: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Holds start so rarely that they fill a share `epsilon` [K, 1] of the steps."""
         envs = percept.envs
-        actions = policy.shape[1]
+        actions = allowed.sum(1, keepdims=True)
         start = epsilon / (epsilon + (1 - epsilon) * (self._chances @ self._lengths))
         held = (self._left[envs] > 0) & (percept.previous_action.cpu().numpy() >= 0)
-        mu = np.where(
-            held[:, None], np.eye(actions)[self._action[envs]], (1 - start) * policy + start / actions
-        )
+        same = np.arange(policy.shape[1]) == self._action[envs, None]
+        held &= allowed[same]
+        mu = np.where(held[:, None], same, (1 - start) * policy + start / actions * allowed)
         action, probability = sample_actions(mu, self._rng)
         # The chance that the random part of mu, and not the policy, gave this action.
-        began = self._rng.random(len(envs)) * probability < start[:, 0] / actions
+        began = self._rng.random(len(envs)) * probability < (start / actions)[:, 0]
         lengths = self._rng.choice(self._lengths, len(envs), p=self._chances)
         self._left[envs] = np.where(held, self._left[envs], began * lengths) - 1
         self._action[envs] = action
@@ -72,17 +74,20 @@ class Explorer:
         self._take_place(seat.player_index, seat.players)
 
     def choose(self, policy: np.ndarray, percept: Percept, standing: Standing) -> Choice:
-        """Sample from `policy` [K, A], mixed with uniform noise."""
-        actions = policy.shape[1]
+        """Sample from `policy` [K, A], mixed with uniform noise. Neither takes a masked action."""
+        mask = None if percept.action_mask is None else percept.action_mask.cpu()
+        allowed = np.ones(policy.shape, bool) if mask is None else mask.numpy()
+        actions = allowed.sum(1, keepdims=True)
         if standing.place and standing.place != self._place:
             self._take_place(*standing.place)
         if standing.updates < self._settings.random_warmup and not self._seat.evaluation:
-            policy = np.full_like(policy, 1 / actions)
-        epsilon = self._epsilon(percept.envs, standing, actions)
+            policy = (allowed / actions).astype(policy.dtype)
+        followed = policy if mask is None else restricted(torch.from_numpy(policy), mask).numpy()
+        epsilon = self._epsilon(percept.envs, standing, actions[:, 0])
         in_force = (epsilon * self._gate(percept, standing))[:, None]
         if self._holds:
-            return Choice(*self._holds.sample(policy, in_force, percept), policy, epsilon)
-        mu = (1 - in_force) * policy + in_force / actions
+            return Choice(*self._holds.sample(followed, in_force, percept, allowed), policy, epsilon)
+        mu = (1 - in_force) * followed + in_force / actions * allowed
         return Choice(*sample_actions(mu, self._seat.rng), mu, policy, epsilon)
 
     def _take_place(self, index: int, players: int) -> None:
@@ -95,10 +100,10 @@ class Explorer:
         self._ladder = settings.ladder_base ** (1 + settings.ladder_spread * (1 - self._rungs))
         self._gated = settings.kind == "ladder" and settings.gate and total > 1 and not self._seat.evaluation
 
-    def _epsilon(self, envs: np.ndarray, standing: Standing, actions: int) -> np.ndarray:
+    def _epsilon(self, envs: np.ndarray, standing: Standing, actions: np.ndarray) -> np.ndarray:
         settings = self._settings
         if self._seat.evaluation:
-            return np.full(len(envs), self._evaluation_mistakes * actions / max(actions - 1, 1))
+            return self._evaluation_mistakes * actions / np.maximum(actions - 1, 1)
         if settings.kind == "ladder":
             return self._ladder[envs]
         position = standing.env_steps if settings.unit == "steps" else standing.updates

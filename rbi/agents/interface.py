@@ -54,10 +54,11 @@ class Percept(NamedTuple):
     score: np.ndarray  # [K], so far.
     step: np.ndarray  # [K], 0 at the start of an episode.
     finished: bool = False  # Whether these are the final observations of whole games.
+    action_mask: Tensor | None = None  # [K, mask_size], true where allowed. Only with `env.action_mask`.
 
 
 class Decision(NamedTuple):
-    action: np.ndarray  # [K] integers from 0, or [K, action_size] floats within [-1, 1].
+    action: np.ndarray  # [K] integers from 0. Or [K, action_size]: such integers, or floats within [-1, 1].
     recorded: Mapping[str, np.ndarray]  # [K, ...] for each name in `Agent.recorded`.
     memory: Tensor  # [K, memory_size], passed to the next call of `act`.
     epsilon: np.ndarray  # [K], how much each environment explores. For the logs.

@@ -39,6 +39,7 @@ from rbi.nn.optimiser import Optimiser
 from rbi.nn.ranks import weighted_mean
 from rbi.rl.categorical import Support, of_action
 from rbi.rl.losses import cross_entropy, pick, regression_losses
+from rbi.rl.masks import masked, restricted
 from rbi.rl.policies import soft_maximum
 from rbi.rl.returns import ValueScale
 from rbi.rl.schedules import linear
@@ -119,7 +120,8 @@ class QAgent(Agent):
         The second term turns the maximum that `bootstrap_value` takes into V.
         """
         own = self.settings.munchausen
-        q, later = self.q_values(online.q), self.q_values(target.next_q)
+        q = masked(self.q_values(online.q), steps.action_mask)
+        later = masked(self.q_values(target.next_q), steps.next_action_mask)
         advantage = pick(q, steps.action) - soft_maximum(q, own.tau)
         softening = soft_maximum(later, own.tau) - later.amax(-1)
         return own.alpha * advantage.clamp(min=-1) + steps.n_step_discount * softening
@@ -161,7 +163,7 @@ class QAgent(Agent):
 
     def intended_policy(self, percept: Percept, memory: Tensor) -> tuple[Tensor, Tensor]:
         outputs, memory = self.q(acting_inputs(percept, self.inputs, self.settings), memory)
-        return self.policy(self.q_values(outputs[0])), memory
+        return self.policy(masked(self.q_values(outputs[0]), percept.action_mask)), memory
 
     def actor(self, seat: Seat) -> Actor:
         return QActor(self, seat)
@@ -192,9 +194,11 @@ class QActor:
     def decide(self, outputs: Tensor, memory: Tensor, percept: Percept, standing: Standing) -> Decision:
         agent = self.agent
         q = agent.q_values(outputs)  # [K, A]
-        policy = agent.policy(q)
-        followed = policy if self.seat.evaluation else agent.exploring_policy(q, policy)
-        values, weighted, probabilities = read_with_policy(agent, [q, policy * q], followed)
+        allowed = masked(q, percept.action_mask)
+        policy = agent.policy(allowed)
+        followed = policy if self.seat.evaluation else agent.exploring_policy(allowed, policy)
+        expected = restricted(policy, percept.action_mask) * q
+        values, weighted, probabilities = read_with_policy(agent, [q, expected], followed)
         choice = self.explorer.choose(probabilities, percept, standing)
         recorded = {
             "behaviour_prob": choice.probability,

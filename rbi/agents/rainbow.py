@@ -30,6 +30,7 @@ from rbi.nn.settings import NetworkSettings
 from rbi.nn.trunks import make_trunk
 from rbi.rl.categorical import Support, of_action
 from rbi.rl.losses import cross_entropy, pick
+from rbi.rl.masks import masked
 from rbi.rl.policies import greedy_policy
 from rbi.rl.priorities import mixed_priority
 from rbi.spaces.description import Spaces
@@ -213,7 +214,8 @@ class RainbowActor(QActor):
         require_shape(self.agent, "what make_head's module gives for one step", outputs, shape)
         decision = super().decide(outputs, memory, percept, standing)
         distributions = outputs.softmax(-1).cpu()  # [K, A, atoms]
-        best = self.agent.support.mean(distributions).argmax(-1)
+        mask = None if percept.action_mask is None else percept.action_mask.cpu()
+        best = masked(self.agent.support.mean(distributions), mask).argmax(-1)
         recorded = {
             "q_distribution": of_action(distributions, torch.from_numpy(decision.action)).numpy(),
             "value_distribution": of_action(distributions, best).numpy(),

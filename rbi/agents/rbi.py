@@ -30,6 +30,7 @@ from rbi.nn.ranks import weighted_mean
 from rbi.nn.settings import NetworkSettings, RecurrentNetworkSettings
 from rbi.nn.trunks import make_trunk
 from rbi.rl.losses import cross_entropy, entropy, pick
+from rbi.rl.masks import masked, restricted
 from rbi.rl.policies import exploration_correction, greedy_policy, positive_policy, reroute
 from rbi.rl.priorities import mixed_priority
 from rbi.rl.window import Window
@@ -143,7 +144,8 @@ class RBI(QAgent):
         q_memory, behaviour_memory = memory.tensor_split(2, -1)
         outputs, q_memory = self.q(inputs, q_memory)
         logits, behaviour_memory = self.behaviour(inputs, behaviour_memory)
-        return self.q_values(outputs[0]), logits[0].softmax(-1), torch.cat([q_memory, behaviour_memory], -1)
+        behaviour = masked(logits[0], percept.action_mask).softmax(-1)
+        return self.q_values(outputs[0]), behaviour, torch.cat([q_memory, behaviour_memory], -1)
 
     def policy(self, q: Tensor) -> Tensor:
         """argmax_a Q(s, a), as probabilities. It is only a share of RBI's pi."""
@@ -157,7 +159,7 @@ class RBI(QAgent):
 
     def intended_policy(self, percept: Percept, memory: Tensor) -> tuple[Tensor, Tensor]:
         q, behaviour, memory = self.q_and_behaviour(percept, memory)
-        return self.improved_policy(behaviour, q), memory
+        return self.improved_policy(behaviour, masked(q, percept.action_mask)), memory
 
     def make_explorer(self, seat: Seat) -> Explorer:
         """Ape-X's ladder of epsilons. Evaluations sample pi itself, which is random enough."""
@@ -236,8 +238,10 @@ class RerouteActor(QActor):
         agent = self.agent
         self.prepare(standing)
         q, behaviour, memory = agent.q_and_behaviour(percept, memory)
-        policy = behaviour if self.seat.variant == "behaviour" else agent.improved_policy(behaviour, q)
-        followed = policy if self.seat.evaluation else agent.exploring_policy(q, policy)
+        allowed = masked(q, percept.action_mask)
+        policy = behaviour if self.seat.variant == "behaviour" else agent.improved_policy(behaviour, allowed)
+        followed = policy if self.seat.evaluation else agent.exploring_policy(allowed, policy)
+        policy = restricted(policy, percept.action_mask)
         values, beta, pi, exploring = read_with_policy(agent, [q, behaviour, policy], followed)
         choice = self.explorer.choose(exploring, percept, standing)
         if choice.policy is exploring:  # Else it is uniform, for the warm-up.

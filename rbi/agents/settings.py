@@ -11,7 +11,7 @@ from rbi.config.sources import merge
 from rbi.errors import UsageError
 from rbi.nn.settings import NetworkSettings
 from rbi.rl.window import Window
-from rbi.spaces.description import Spaces
+from rbi.spaces.description import MOST_COMBINATIONS, Spaces
 
 
 class ExplorationSettings(Section):
@@ -72,7 +72,7 @@ class AgentSettings(Settings):
     implementation: ClassVar[str]
     """The agent's class, as `module:name`, where `agent` does not name it."""
     action_kind: ClassVar[str] = "discrete"
-    """Or "continuous", or "either" for an agent that looks at `spaces.discrete` itself."""
+    """Or "continuous", "either" of those two, or "any", which takes in "multi_discrete"."""
 
     gamma: keys.Discount = 0.99
     reward_clip: keys.RewardClip = None
@@ -134,7 +134,13 @@ class AgentSettings(Settings):
             )
 
     def check_spaces(self, spaces: Spaces) -> None:
-        if self.action_kind not in (spaces.action_kind, "either"):
+        if spaces.action_kind == "multi_discrete" and self.action_kind in ("discrete", "either"):
+            raise UsageError(
+                f"Agent {self.agent} chooses among the combinations of an action's parts, and takes up to "
+                f"{MOST_COMBINATIONS:,}. The {spaces.action_size} parts of {self.env.id} have more. "
+                "Agent ppo takes any number."
+            )
+        if self.action_kind not in (spaces.action_kind, "either", "any"):
             raise UsageError(
                 f"Agent {self.agent} needs a {self.action_kind} action space, "
                 f"but {self.env.id} has a {spaces.action_kind} one."

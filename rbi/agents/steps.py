@@ -15,9 +15,11 @@ from rbi.agents.settings import AgentSettings, ValueSettings
 from rbi.nn.heads import HistogramHead
 from rbi.nn.inputs import Inputs
 from rbi.nn.networks import Network, NetworkInputs
+from rbi.rl.masks import masked
 from rbi.rl.returns import ValueScale, n_step_returns
 from rbi.rl.rewards import clip_rewards, training_rewards
 from rbi.rl.window import Window
+from rbi.spaces.description import ACTION_MASK
 
 
 class RecordedSteps:
@@ -34,6 +36,10 @@ class RecordedSteps:
     """The sum of gamma^k r_{t+k} for k < ahead."""
     n_step_discount: Tensor
     """gamma^ahead, or 0 where the return has ended."""
+    action_mask: Tensor | None = None
+    """[L, B, A], with `env.action_mask`: what step t allows, and the action that it took."""
+    next_action_mask: Tensor | None = None
+    """What step t + `ahead` allows."""
 
     def __init__(self, trace: Trace, settings: ValueSettings) -> None:
         self.window = window = settings.window
@@ -47,6 +53,11 @@ class RecordedSteps:
         self.valid = self.now(trace.acted)
         self.cut = self.now(cut)
         self.action = self.now(trace.fields["action"]).long()
+        if settings.env.action_mask:
+            masks = trace.fields[ACTION_MASK]
+            # Padding has the action 0, whose value must stay an ordinary number.
+            self.action_mask = self.now(masks).scatter(-1, self.action.unsqueeze(-1), True)
+            self.next_action_mask = self.later(masks)
 
     def now(self, values: Tensor) -> Tensor:
         """Those of step t, from [T, B, ...]."""
@@ -107,7 +118,8 @@ class Steps(RecordedSteps):
 class Unrolled(ABC):
     """One network over a batch's learning steps, all [L, B, ...]. What is not asked for is not computed.
 
-    `next_...` is at the step that each one bootstraps from, and has no gradient.
+    `next_...` is at the step that each one bootstraps from, and has no gradient. In `q` and `next_q`, a
+    masked action is worth so little that no maximum or softmax takes it.
     """
 
     def __init__(self, steps: Steps, network: Network, memory: Tensor) -> None:
@@ -125,6 +137,15 @@ class Unrolled(ABC):
     @cached_property
     def q(self) -> Tensor:
         """What the head gives: for most agents [L, B, A], in the network's units."""
+        with torch.set_grad_enabled(self._with_gradient):
+            return _masked(self._outputs, self._steps.action_mask)
+
+    @cached_property
+    def next_q(self) -> Tensor:
+        return _masked(self._next_outputs(), self._steps.next_action_mask)
+
+    @cached_property
+    def _outputs(self) -> Tensor:
         head = self._network.head
         with torch.set_grad_enabled(self._with_gradient):
             return head.mean(self.logits) if isinstance(head, HistogramHead) else head(self.features)
@@ -139,12 +160,16 @@ class Unrolled(ABC):
     @abstractmethod
     def next_features(self) -> Tensor: ...
 
-    @property
     @abstractmethod
-    def next_q(self) -> Tensor: ...
+    def _next_outputs(self) -> Tensor: ...
 
     @abstractmethod
     def _features_now(self) -> Tensor: ...
+
+
+def _masked(outputs: Tensor, mask: Tensor | None) -> Tensor:
+    """A subclass may unroll a network whose head is not for actions."""
+    return masked(outputs, mask) if mask is not None and outputs.shape[:3] == mask.shape else outputs
 
 
 class _Transition(Unrolled):
@@ -156,9 +181,8 @@ class _Transition(Unrolled):
     def next_features(self) -> Tensor:
         return self._network.features(self._steps._inputs_later, self._memory)[0]
 
-    @cached_property
     @torch.no_grad()
-    def next_q(self) -> Tensor:
+    def _next_outputs(self) -> Tensor:
         return self._network.head(self.next_features)
 
 
@@ -177,10 +201,9 @@ class _Sequence(Unrolled):
     def next_features(self) -> Tensor:
         return self._steps.later(torch.cat([self.features, self._last_features]))
 
-    @cached_property
     @torch.no_grad()
-    def next_q(self) -> Tensor:
-        return self._steps.later(torch.cat([self.q, self._network.head(self._last_features)]))
+    def _next_outputs(self) -> Tensor:
+        return self._steps.later(torch.cat([self._outputs, self._network.head(self._last_features)]))
 
     @cached_property
     def _last_features(self) -> Tensor:

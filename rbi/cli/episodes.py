@@ -179,8 +179,11 @@ def _flattened(name: str, values: Sequence[Any]) -> Iterator[tuple[str, Sequence
 
 
 def _print_episode(episode: "Episode", columns: dict[str, list], shorten: bool) -> None:
+    from rbi.inspect.steps import allowed_actions
+    from rbi.spaces.description import ACTION_MASK
     from rbi.store.shard import INFO_PREFIX, info_columns
 
+    spaces = episode.spaces
     versions = episode.fields["weights_version"]
     info = "".join(f", {output.plain(name)} {value:g}" for name, value in info_columns(episode.info).items())
     print(
@@ -191,7 +194,9 @@ def _print_episode(episode: "Episode", columns: dict[str, list], shorten: bool) 
     player = f"player {episode.player}, " * (episode.kind == "training")
     print(f"{player}weights {weights}, epsilon {episode.epsilon:.4g}, seed {episode.seed}\n")
     names = {"action_name": "action", "behaviour_prob": "probability"}
-    shown = [name for name in ("step", *names, *_STEP_NUMBERS) if name in columns]
+    if (masks := episode.fields.get(ACTION_MASK)) is not None and masks.shape[1:] == (spaces.mask_size,):
+        columns = {**columns, "allowed": [allowed_actions(mask, spaces) for mask in columns[ACTION_MASK]]}
+    shown = [name for name in ("step", *names, "allowed", *_STEP_NUMBERS) if name in columns]
     shown += [name for name in columns if name.startswith(INFO_PREFIX)]
     events = [
         " ".join(flag for flag in ("life_lost", "terminated", "truncated") if columns[flag][row])

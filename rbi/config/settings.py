@@ -51,6 +51,12 @@ class EnvSettings(Section):
         (), description="Import paths, or {id, kwargs} each, the innermost first. Not for Atari."
     )
     action_repeat: int = Field(1, ge=1, le=10_000, description="Repeats each action. Not for Atari.")
+    action_mask: str | None = Field(
+        None,
+        min_length=1,
+        description="What says which actions are allowed: a key of `info`, a part of a Dict observation, "
+        "or a method such as action_masks. Not for Atari.",
+    )
     channels_first: bool | None = Field(
         None, description="Whether images are (channels, height, width). null: told from each one's shape."
     )
@@ -116,6 +122,12 @@ class EnvSettings(Section):
         if isinstance(values, dict) and (word := str(values.get("sticky_actions")).lower()) in SWITCH_WORDS:
             return {**values, "sticky_actions": STANDARD_STICKINESS * SWITCH_WORDS[word]}
         return values
+
+    @model_validator(mode="after")
+    def _a_masked_action_is_not_repeated(self) -> Self:
+        if self.action_mask and self.action_repeat > 1:
+            raise ValueError("action_mask needs action_repeat=1, since a repeated action may become illegal")
+        return self
 
     def first_changed(self, *keys: str) -> str | None:
         """The first of these keys that is not at its default."""

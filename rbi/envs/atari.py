@@ -68,7 +68,9 @@ def find_rom(env_id: str) -> str | None:
 
 
 def atari_spaces(rom: str, settings: EnvSettings) -> Spaces:
-    if key := settings.first_changed("kwargs", "wrappers", "action_repeat", "rebuild_episodes"):
+    if key := settings.first_changed(
+        "kwargs", "wrappers", "action_repeat", "action_mask", "rebuild_episodes"
+    ):
         instead = "".join(
             f" For {argument}, set env.{own}."
             for argument, own in KEYS_OF_ARGUMENTS.items()

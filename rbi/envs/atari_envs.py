@@ -7,10 +7,10 @@ import numpy as np
 from rbi.config.settings import EnvSettings
 from rbi.envs.atari import INFO_READERS
 from rbi.envs.atari_game import AtariGame
-from rbi.envs.interface import NO_INFO, Outcome
+from rbi.envs.interface import NO_INFO, Envs, Outcome
 
 
-class AtariEnvs:
+class AtariEnvs(Envs):
     def __init__(self, rom: str, settings: EnvSettings, count: int) -> None:
         self._games = [AtariGame(rom, settings) for _ in range(count)]
         (height, width), (above, below) = settings.frame_size, settings.crop

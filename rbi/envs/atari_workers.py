@@ -12,11 +12,11 @@ import numpy as np
 
 from rbi.config.settings import EnvSettings
 from rbi.envs.atari_envs import AtariEnvs
-from rbi.envs.interface import Outcome
+from rbi.envs.interface import Envs, Outcome
 from rbi.errors import RunError
 
 
-class ParallelAtariEnvs:
+class ParallelAtariEnvs(Envs):
     """Each process has a range of the games, and this one has the last."""
 
     def __init__(self, rom: str, settings: EnvSettings, count: int, processes: int) -> None:

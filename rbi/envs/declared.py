@@ -55,6 +55,8 @@ def describe(spaces: Spaces) -> str:
 
 
 def action_space(spaces: Spaces) -> gymnasium.Space:
+    if spaces.action_parts:
+        return _choices(spaces.action_form)
     if spaces.discrete:
         return gym_spaces.Discrete(spaces.action_size, start=spaces.action_start)
     form = spaces.action_form
@@ -75,15 +77,19 @@ def _joined(nested: Any) -> gymnasium.Space:
     return gym_spaces.Tuple(map(_joined, nested)) if isinstance(nested, tuple) else nested
 
 
-def _leaf(space: EnvSpace, part: Part) -> gymnasium.Space:
-    dtype = np.dtype(space.dtype)
+def _choices(space: EnvSpace) -> gymnasium.Space:
     if space.kind == "Discrete":
         return gym_spaces.Discrete(space.sizes[0], start=space.starts[0])
     if space.kind == "MultiDiscrete":
         sizes, starts = (np.reshape(each, space.shape) for each in (space.sizes, space.starts))
-        return gym_spaces.MultiDiscrete(sizes, dtype.type, start=starts)
-    if space.kind == "MultiBinary":
-        return gym_spaces.MultiBinary(space.shape[0] if len(space.shape) == 1 else space.shape)
+        return gym_spaces.MultiDiscrete(sizes, np.dtype(space.dtype).type, start=starts)
+    return gym_spaces.MultiBinary(space.shape[0] if len(space.shape) == 1 else space.shape)
+
+
+def _leaf(space: EnvSpace, part: Part) -> gymnasium.Space:
+    if space.kind != "Box":
+        return _choices(space)
+    dtype = np.dtype(space.dtype)
     low, high = (
         space.arranged(np.broadcast_to(_bounds(bounds, unbounded, dtype), part.shape)).copy()
         for bounds, unbounded in ((part.low, -np.inf), (part.high, np.inf))

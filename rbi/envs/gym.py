@@ -5,7 +5,7 @@ import contextlib
 import logging
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import gymnasium
@@ -17,6 +17,7 @@ from rbi.envs.build import build_env
 from rbi.envs.calls import BUILD, CLOSE, RESET, STEP, UNKNOWN, Call
 from rbi.envs.info import InfoReader
 from rbi.envs.interface import NO_INFO, Outcome, ResetFailedError
+from rbi.envs.masks import NoActionError, as_mask, find_mask
 from rbi.envs.results import LARGEST, UnfitValueError, as_flag, as_reward, checked_reset, checked_step
 from rbi.envs.spaces import Translator
 from rbi.envs.watchdog import HungAtExitError, HungError, Watchdog
@@ -64,6 +65,8 @@ class GymEnv:
         self._closed = False
         self.translator = Translator(self.env, settings, stored)
         self.worn_out = False
+        self.action_mask = np.ones(self.translator.spaces.mask_size, bool)
+        """For the last observation."""
         self._lives = 0
         self._episodes = 0
 
@@ -82,6 +85,8 @@ class GymEnv:
         self._steps = 0
         observation, info = checked_reset(self._call(RESET, lambda: self.env.reset(seed=seed)))
         self._lives = info.get("lives", 0)
+        if self._settings.action_mask:
+            self.action_mask = self._mask(RESET, observation, info)
         return self.translator.observation(observation)
 
     def step(self, action: np.ndarray) -> Step:
@@ -102,7 +107,20 @@ class GymEnv:
         self._steps += 1
         if abs(total) > LARGEST:
             raise UnfitValueError(f"rewards whose sum over env.action_repeat is beyond float32: {total}")
+        if self._settings.action_mask:
+            try:
+                self.action_mask = self._mask(STEP, observation, info)
+            except NoActionError as error:
+                if not (terminated or truncated):
+                    raise
+                if not terminated:  # There is no action whose value could stand for the rest.
+                    self.translator.remark("mask", f"truncated=True and {error}. That counts as terminated")
+                self.action_mask, terminated = np.ones_like(self.action_mask), True
         return self.translator.observation(observation, terminated), total, terminated, truncated, life_lost
+
+    def _mask(self, activity: int, observation: Any, info: Mapping[Any, Any]) -> np.ndarray:
+        found = self._call(activity, find_mask, self._settings.action_mask, self.env, observation, info)
+        return as_mask(found, self.translator.spaces)
 
     def render(self) -> Any:
         return self._guest.call(self.env.render)
@@ -189,6 +207,9 @@ class GymEnvs:
             self._note_failure(index, cause)
         info = self._info_reader.take(which) if self._info_reader else NO_INFO
         return Outcome._make([*map(np.array, zip(*results, strict=True)), failed, info])
+
+    def action_masks(self, which: np.ndarray) -> np.ndarray:
+        return np.array([self._envs[index].action_mask for index in which.tolist()])
 
     def note_episode(self, env: int, number: int) -> None:
         self._envs[env].episode = number

@@ -38,7 +38,7 @@ class InfoReader:
     def read(self, env: int, info: Mapping[Any, Any]) -> None:
         """Of the `info`s of a repeated action, the last that has a key counts."""
         for column, key in enumerate(self._keys):
-            if (value := _look_up(info, key)) is None:
+            if (value := look_up(info, key)) is None:
                 continue
             self._unseen.discard(key)
             if abs(number := _as_number(value)) <= _LARGEST:
@@ -48,7 +48,7 @@ class InfoReader:
                     key, f"gave {reprlib.repr(value)} for {key!r}. What is not one finite number is left out."
                 )
         if self._unseen - self._warned and len(self._names) < _MOST_NAMES:
-            self._names.update(itertools.islice(_names_in(info), _MOST_NAMES))
+            self._names.update(itertools.islice(names_in(info), _MOST_NAMES))
 
     def take(self, which: np.ndarray) -> np.ndarray:
         """What has been read since the last call, [K, keys]."""
@@ -72,14 +72,14 @@ class InfoReader:
         log.warning("env.info_keys: %s %s", self._id, text)
 
 
-def _look_up(info: Mapping[Any, Any], key: str) -> Any:
+def look_up(info: Mapping[Any, Any], key: str) -> Any:
     """A dot may be part of a name, as in `TimeLimit.truncated`, or lead into a dictionary: `episode.r`."""
     if key in info:
         return info[key]
     dot = -1
     while (dot := key.find(".", dot + 1)) >= 0:
         inner = info.get(key[:dot])
-        if isinstance(inner, Mapping) and (value := _look_up(inner, key[dot + 1 :])) is not None:
+        if isinstance(inner, Mapping) and (value := look_up(inner, key[dot + 1 :])) is not None:
             return value
     return None
 
@@ -97,9 +97,9 @@ def _as_number(value: Any) -> float:
         return math.nan
 
 
-def _names_in(info: Mapping[Any, Any], depth: int = 0) -> Iterator[str]:
+def names_in(info: Mapping[Any, Any], depth: int = 0) -> Iterator[str]:
     for name, value in info.items():
         if isinstance(value, Mapping) and depth < _DEEPEST:
-            yield from (f"{name}.{inner}" for inner in _names_in(value, depth + 1))
+            yield from (f"{name}.{inner}" for inner in names_in(value, depth + 1))
         elif isinstance(name, str):
             yield name

@@ -38,6 +38,10 @@ class Envs(Protocol):
 
     def step(self, which: np.ndarray, actions: np.ndarray) -> Outcome: ...
 
+    def action_masks(self, which: np.ndarray) -> np.ndarray | None:
+        """[K, mask_size] bool, for their last observations. Only `env.action_mask` makes any false."""
+        return None
+
     def note_episode(self, env: int, number: int) -> None:
         """The run's number for the episode that has just begun, for messages."""
         ...

@@ -22,7 +22,7 @@ from rbi.envs.leaves import (
     look_up,
 )
 from rbi.errors import UsageError
-from rbi.spaces.description import Part, Spaces
+from rbi.spaces.description import MOST_COMBINATIONS, Part, Spaces
 from rbi.spaces.env_space import Keys, part_name
 from rbi.spaces.packing import Packing
 
@@ -60,6 +60,8 @@ class Translator:
             **declared.record(env, parts, settings.channels_first),
         )
         self._packing = Packing(self.spaces)
+        if settings.action_mask and self.spaces.continuous:
+            raise UsageError(f"env.action_mask: {settings.id} has continuous actions, which take no mask.")
 
     def observation(self, observation: Any, terminal: bool = False) -> np.ndarray:
         """Always a copy, because an environment may reuse its buffer."""
@@ -127,6 +129,8 @@ class Translator:
         space = self._actions
         if isinstance(space, gym_spaces.Discrete):
             return int(action) + int(space.start)
+        if self.spaces.action_parts:
+            return self.spaces.env_actions(action, shaped=True)
         return self.spaces.to_bounds(action).astype(space.dtype).reshape(space.shape or ())
 
 
@@ -172,6 +176,12 @@ def _describe_actions(space: gymnasium.Space, env_id: str) -> dict[str, Any]:
     if isinstance(space, gym_spaces.Discrete):
         names = tuple(str(space.start + action) for action in range(space.n)) if space.start else ()
         return {"action_kind": "discrete", "action_size": int(space.n), "action_names": names}
+    if isinstance(space, gym_spaces.MultiDiscrete | gym_spaces.MultiBinary) and 0 not in space.shape:
+        sizes = space.nvec if isinstance(space, gym_spaces.MultiDiscrete) else np.full(space.shape, 2)
+        parts = tuple(sizes.ravel().tolist())
+        if (combinations := math.prod(parts)) <= MOST_COMBINATIONS:
+            return {"action_kind": "discrete", "action_size": combinations, "action_parts": parts}
+        return {"action_kind": "multi_discrete", "action_size": len(parts), "action_parts": parts}
     if isinstance(space, gym_spaces.Box) and space.low.dtype.kind == "f" and space.low.size:
         low, high = bounds(space.low), bounds(space.high)
         if None not in low + high:
@@ -183,5 +193,6 @@ def _describe_actions(space: gymnasium.Space, env_id: str) -> dict[str, Any]:
             }
     raise UsageError(
         f"env.id: {env_id} has the action space {brief_space(space)}. "
-        "rbi takes Discrete, and a bounded Box of floats. env.wrappers can change it."
+        "rbi takes Discrete, MultiDiscrete, MultiBinary, and a bounded Box of floats. "
+        "env.wrappers can change it."
     )

@@ -1,33 +1,63 @@
 """One reset and one step before a run is made, to refuse an environment that does not follow the API.
 
+They also show whether `env.action_mask` names a mask, or could.
+
 They take place in a fork, so that a crash or a hang there is left to the players, which cope with both.
 """
 
 import contextlib
+import logging
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 
 from rbi.config.settings import EnvSettings
 from rbi.envs.gym import GymEnv
+from rbi.envs.masks import as_mask, find_mask, likely_masks
 from rbi.envs.old_gym import ADVICE
-from rbi.envs.results import WrongApiError, checked_reset, checked_step
+from rbi.envs.results import UnfitValueError, WrongApiError, checked_reset, checked_step
 from rbi.errors import UsageError
 from rbi.machine.forked import call_forked
+
+log = logging.getLogger(__name__)
 
 PATIENCE_SECONDS = 20
 _SEED = 1
 
 
+class _Findings(NamedTuple):
+    refusal: str = ""
+    unused_mask: str = ""
+
+
 def check_api(settings: EnvSettings) -> None:
-    if fault := call_forked(lambda: _try(settings), PATIENCE_SECONDS):
-        raise UsageError(f"env.id: in '{settings.id}', {fault}. {ADVICE}")
+    found = call_forked(lambda: _try(settings), PATIENCE_SECONDS) or _Findings()
+    if found.refusal:
+        raise UsageError(found.refusal)
+    if found.unused_mask:
+        log.warning(
+            "%s seems to have an action mask, which this run does not use, so it may take illegal actions. "
+            "To use it, give env.action_mask=%s",
+            *(settings.id, found.unused_mask),
+        )
 
 
-def _try(settings: EnvSettings) -> str:
+def _try(settings: EnvSettings) -> _Findings:
     with contextlib.closing(GymEnv(settings.model_copy(update={"step_timeout_seconds": None}))) as built:
-        return _fault_of(built.env)
+        if fault := _fault_of(built.env):
+            return _Findings(f"env.id: in '{settings.id}', {fault}. {ADVICE}")
+        spaces = built.translator.spaces
+        if spaces.continuous:
+            return _Findings()
+        first = checked_reset(built.env.reset(seed=_SEED))
+        if not settings.action_mask:
+            return _Findings(unused_mask=next(likely_masks(built.env, *first, spaces), ""))
+        try:
+            as_mask(find_mask(settings.action_mask, built.env, *first), spaces)
+        except UnfitValueError as error:
+            return _Findings(f"env.action_mask: at its first reset, {settings.id} returned {error}.")
+        return _Findings()
 
 
 def _fault_of(env: gymnasium.Env[Any, Any]) -> str:

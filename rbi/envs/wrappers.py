@@ -16,6 +16,9 @@ class _Wrapper:
     def __init__(self, envs: Envs) -> None:
         self._envs = envs
 
+    def action_masks(self, which: np.ndarray) -> np.ndarray | None:
+        return self._envs.action_masks(which)
+
     def note_episode(self, env: int, number: int) -> None:
         self._envs.note_episode(env, number)
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from rbi.agents.interface import Agent, Percept
 from rbi.export.destination import replacing
+from rbi.rl.masks import restricted
 from rbi.spaces.description import Spaces
 
 log = logging.getLogger(__name__)
@@ -43,6 +44,7 @@ class _Policy(nn.Module):
         previous_action: Tensor,
         previous_reward: Tensor,
         memory: Tensor,
+        action_mask: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         spaces = self._agent.spaces
         unused = np.zeros(0)
@@ -50,12 +52,14 @@ class _Policy(nn.Module):
             observations = _packed(observations, spaces)
         if spaces.wrapper_state.observation_scaling:
             observations = ((observations - self.mean) / self.deviation).float()
-        if not spaces.discrete:
+        if spaces.continuous:
             previous_action = ((previous_action - self.middle) / self.reach).nan_to_num(0)
         stack = _contiguous(observations.transpose(0, 1))
-        percept = Percept(unused, stack, previous_action, previous_reward, unused, unused)
+        percept = Percept(unused, stack, previous_action, previous_reward, unused, unused, False, action_mask)
         policy, memory = self._agent.intended_policy(percept, memory)
-        return policy if spaces.discrete else self.middle + self.reach * policy, memory.clone()
+        if spaces.discrete:  # A user's own intended_policy may know of no mask.
+            policy = restricted(policy, action_mask)
+        return self.middle + self.reach * policy if spaces.continuous else policy, memory.clone()
 
 
 def _contiguous(tensor: Tensor) -> Tensor:
@@ -95,6 +99,7 @@ def write_policy(agent: Agent, weights_version: int, path: Path) -> None:
         torch.from_numpy(spaces.no_actions(batch)),
         torch.zeros(batch),
         torch.zeros(batch, agent.memory_size),
+        *([torch.ones(batch, spaces.mask_size, dtype=torch.bool)] if agent.settings.env.action_mask else []),
     )
     any_size = {0: torch.export.Dim.DYNAMIC}
     example = (parts if spaces.observation_parts else parts["observation"], *rest)

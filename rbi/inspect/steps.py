@@ -7,6 +7,8 @@ import numpy as np
 from rbi.inspect.episode import Episode
 from rbi.spaces.description import Spaces
 
+_MOST_NAMED = 8
+
 
 def step_columns(episode: Episode, spaces: Spaces, rows: slice = slice(None)) -> dict[str, list[Any]]:
     """Every stored field, with each step's number, its action's name, the score after it and its return."""
@@ -22,6 +24,14 @@ def env_step_columns(episode: Episode, spaces: Spaces, rows: slice) -> dict[str,
     """`step_columns`, where `action` is the environment's own, to the last digit."""
     columns = step_columns(episode, spaces, rows)
     return {**columns, "action": exact_numbers(episode.env_actions[rows]), "stored_action": columns["action"]}
+
+
+def allowed_actions(mask: list[bool], spaces: Spaces) -> str:
+    """What a step's mask allows, in words that fit a column."""
+    allowed = np.flatnonzero(mask).tolist()
+    if spaces.action_parts or len(allowed) > _MOST_NAMED:
+        return f"{len(allowed)} of {len(mask)}"
+    return ",".join(map(spaces.action_name, allowed))
 
 
 def exact_numbers(array: np.ndarray) -> list[Any]:

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 _MUST_AGREE = (
     *("observation_shape", "observation_dtype", "observation_parts", "png"),
-    *("action_kind", "action_size", "action_low", "action_high"),
+    *("action_kind", "action_size", "action_parts", "action_low", "action_high"),
 )
 
 
@@ -51,6 +51,12 @@ def check_sources(path: Path, settings: AgentSettings, spaces: Spaces) -> None:
                 name,
                 config["env"]["id"],
                 config["env"]["kwargs"] or "",
+            )
+        if (masks := config["env"].get("action_mask")) and not settings.env.action_mask:
+            log.warning("%s has action masks, which this run does not use: env.action_mask=%s", name, masks)
+        if settings.env.action_mask and not masks:
+            raise UsageError(
+                f"{name} has no action masks, so a run with env.action_mask cannot learn from it."
             )
         if missing := set(settings.trained_fields) - _stored_fields(source):
             raise UsageError(

@@ -7,6 +7,7 @@ import numpy as np
 from rbi.agents.interface import Agent, Decision
 from rbi.errors import RunError, UsageError
 from rbi.layout import RESERVED_NAMES
+from rbi.spaces.description import ACTION_MASK
 
 
 class DecisionCheck:
@@ -16,15 +17,21 @@ class DecisionCheck:
         self._may_overflow = evaluation  # Overflowing weights still get a score.
         self._shapes: dict[str, tuple[int, ...]] | None = None
 
-    def copy_of(self, decision: Decision, count: int) -> Decision:
+    def copy_of(self, decision: Decision, count: int, masks: np.ndarray | None = None) -> Decision:
         """A copy, since an actor may reuse its arrays. `recorded` joins `details`."""
         action = np.array(decision.action)
         spaces = self._agent.spaces
         if action.shape[:1] != (count,) or not spaces.allows(action):
-            allowed = f"integers from 0 to {spaces.action_size - 1}" if spaces.discrete else "within [-1, 1]"
+            most = spaces.action_size - 1 if spaces.discrete else [size - 1 for size in spaces.action_parts]
+            allowed = "within [-1, 1]" if spaces.continuous else f"integers from 0 to {most}"
             raise UsageError(
                 f"{self._name} chose the actions {np.array2string(action, threshold=8)}. "
                 f"They must be {allowed}, in the shape {[count, *spaces.action_shape]}."
+            )
+        if masks is not None and (illegal := spaces.masked_out(action, masks)).any():
+            raise UsageError(
+                f"{self._name} chose the action {action[illegal][0]}, which env.action_mask forbids. "
+                "Its actor must obey percept.action_mask."
             )
         fields = {
             name: np.array(values) for name, values in {**decision.details, **decision.recorded}.items()
@@ -45,8 +52,9 @@ class DecisionCheck:
 
     def _first_shapes(self, fields: Mapping[str, np.ndarray]) -> dict[str, tuple[int, ...]]:
         shapes = {name: values.shape[1:] for name, values in fields.items()} | dict(self._agent.recorded)
+        reserved = RESERVED_NAMES | ({ACTION_MASK} if self._agent.settings.env.action_mask else set())
         for name in shapes:
-            if name in RESERVED_NAMES or not name.isidentifier():
+            if name in reserved or not name.isidentifier():
                 raise UsageError(f"{self._name} cannot record a field named '{name}'. Choose another name.")
             if name in fields and fields[name].dtype.kind not in "biuf":
                 raise UsageError(f"{self._name} must record '{name}' as numbers.")

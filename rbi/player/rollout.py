@@ -13,6 +13,7 @@ from rbi.nn.trunks import set_precision
 from rbi.player.decisions import DecisionCheck
 from rbi.player.recorder import Recorder, Rows
 from rbi.rl.rewards import LARGEST_REWARD
+from rbi.spaces.description import ACTION_MASK
 from rbi.store.shard import Ending
 
 _SEED_LIMIT = 2**31 - 1  # ALE takes a C int.
@@ -54,6 +55,7 @@ class Rollout:
         self._action = spaces.no_actions(count)
         self._reward = np.zeros(count, np.float32)
         self._score = np.zeros(count)
+        self._masks = np.ones((count, spaces.mask_size), bool) if layout.masked else None
         self._begin(self._playing, seeded=True)
 
     @property
@@ -82,6 +84,7 @@ class Rollout:
 
         self._stack[:-1, at] = self._stack[1:, at]
         self._stack[-1, at] = outcome.observation
+        self._read_masks(which)
         self._memory[at] = decision.memory
         self._action[at] = decision.action
         self._reward[at] = outcome.reward.clip(-LARGEST_REWARD, LARGEST_REWARD)  # A network may read it.
@@ -110,6 +113,10 @@ class Rollout:
         if count := np.count_nonzero(rows.step):
             self.recorder.add_final_observations(rows.only(rows.step > 0), ["abandoned"] * count)
 
+    def _read_masks(self, which: np.ndarray) -> None:
+        if self._masks is not None:
+            self._masks[which] = self._envs.action_masks(which)
+
     def _index(self, which: np.ndarray) -> np.ndarray | slice:
         return slice(None) if len(which) == len(self._step) else which  # A slice copies nothing.
 
@@ -120,11 +127,13 @@ class Rollout:
             torch.from_numpy(array).to(self._device)
             for array in (self._stack.take(which, 1), self._action[which], self._reward[which])
         )
+        masks = None if self._masks is None else self._masks[which]
         percept = Percept(
-            which, observations, action, reward, self._score[which], self._step[which], finished
+            *(which, observations, action, reward, self._score[which], self._step[which], finished),
+            action_mask=None if masks is None else torch.tensor(masks, device=self._device),
         )
         decision = self._actor.act(percept, self._memory[self._index(which)].clone(), self.standing)
-        return self._check.copy_of(decision, len(which))
+        return self._check.copy_of(decision, len(which), masks)
 
     def _rows(self, which: np.ndarray, decision: Decision, outcome: Outcome | None) -> Rows:
         """With no outcome, these are final observations: no action is taken."""
@@ -134,6 +143,8 @@ class Rollout:
             "action": decision.action if outcome else np.zeros_like(decision.action),
             "weights_version": np.full(len(which), self.weights_version),
         }
+        if self._masks is not None:
+            fields[ACTION_MASK] = self._masks[which]
         for name in ("reward", "terminated", "truncated", "life_lost"):
             fields[name] = getattr(outcome, name) if outcome else zeros
         for column, name in enumerate(self._info_fields):
@@ -165,6 +176,7 @@ class Rollout:
     def _reset(self, which: np.ndarray, seeded: bool) -> None:
         seeds = [int(self._seeds.integers(_SEED_LIMIT)) if seeded else None for _ in which]
         self._stack[:, which] = self._envs.reset(which, seeds)  # The first frame pads the stack.
+        self._read_masks(which)
         for env, seed in zip(which.tolist(), seeds, strict=True):
             number = self._next_number()
             self._episode[env] = number

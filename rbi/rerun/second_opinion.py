@@ -10,6 +10,7 @@ import torch
 from rbi.agents.interface import Agent, Percept, Seat, Standing
 from rbi.inspect.episode import Episode
 from rbi.nn.trunks import set_precision
+from rbi.spaces.description import ACTION_MASK
 
 _SAME_ACTION = 0.1  # Continuous actions this close, of a range of 2, count as one.
 
@@ -50,11 +51,13 @@ def second_opinion(agent: Agent, episode: Episode, on_progress: Callable[[int], 
     previous_rewards = torch.tensor([0.0, *episode.rewards.tolist()])
     memory = torch.zeros(1, agent.memory_size)
     stored_values = episode.fields.get("value")
+    masks = torch.tensor(episode.fields[ACTION_MASK]) if agent.settings.env.action_mask else None
     opinions = []
     for row, action in enumerate(episode.actions.tolist()):
         stack.append(episode.observations.packed(row)[None])
         seen = (torch.from_numpy(np.stack(stack)), previous_actions[row, None], previous_rewards[row, None])
-        percept = Percept(np.zeros(1, int), *seen, episode.scores[row, None], np.array([row]))
+        mask = None if masks is None else masks[row, None]
+        percept = Percept(np.zeros(1, int), *seen, episode.scores[row, None], np.array([row]), False, mask)
         decision = actor.act(percept, memory, Standing())
         found = {name: values[0] for name, values in {**decision.recorded, **decision.details}.items()}
         has_policy = spaces.discrete and "policy" in found

@@ -17,12 +17,18 @@ Bounds = tuple[float | None, ...]
 NETWORKS_VERSION = 1
 """That of new runs. In version 0, DDPG has plain normalisers of its own, and no residual in its critic."""
 
+ACTION_MASK = "action_mask"
+"""With `env.action_mask`, the field that says which actions a row's observation allows."""
+
+MOST_COMBINATIONS = 1024
+"""An action of several parts is stored as one choice among their combinations, if they are no more."""
+
 CHOSEN_BY_RUN = {"input_scaling", "networks_version"}
 """The fields of `Spaces` that no environment gives."""
 
 _FIXED_BY_WEIGHTS = (
     *("observation_shape", "observation_dtype", "frame_stack"),
-    *("action_kind", "action_size", "action_low", "action_high"),
+    *("action_kind", "action_size", "action_parts", "action_low", "action_high"),
 )
 
 
@@ -63,9 +69,12 @@ class Spaces(BaseModel):
     png: bool
     """Whether its uint8 images are stored as PNG filmstrips."""
     frame_stack: PositiveInt
-    action_kind: Literal["discrete", "continuous"]
+    action_kind: Literal["discrete", "multi_discrete", "continuous"]
+    """One choice; a choice for each part, where they have too many combinations for that; or numbers."""
     action_size: PositiveInt
-    """The number of choices, or of continuous dimensions."""
+    """The number of choices, of parts, or of continuous dimensions."""
+    action_parts: tuple[PositiveInt, ...] = ()
+    """For a MultiDiscrete or MultiBinary, each part's number of choices."""
     action_names: tuple[str, ...] = ()
     action_low: tuple[float, ...] = ()
     """What a continuous action of -1 is to the environment."""
@@ -104,6 +113,23 @@ class Spaces(BaseModel):
         return self.action_kind == "discrete"
 
     @property
+    def continuous(self) -> bool:
+        return self.action_kind == "continuous"
+
+    @property
+    def mask_size(self) -> int:
+        """A mask has a value for each choice. Those of a multi_discrete action's parts lie end to end."""
+        return self.action_size if self.discrete else sum(self.action_parts)
+
+    @property
+    def part_choices(self) -> list[list[int]]:
+        """For each of `action_parts`, the environment's numbers."""
+        starts = self.action_parts and (self.action_form.starts or [0] * len(self.action_parts))
+        return [
+            list(range(start, start + size)) for start, size in zip(starts, self.action_parts, strict=True)
+        ]
+
+    @property
     def action_start(self) -> int:
         """The environment's number for choice 0. Where it is not 0, the numbers are the choices' names."""
         first = self.action_names[0] if self.action_names else ""
@@ -127,7 +153,7 @@ class Spaces(BaseModel):
 
     @property
     def action_form(self) -> EnvSpace:
-        """That of a continuous action. Where it is not recorded, a vector of a type that holds its bounds."""
+        """Not for a Discrete. Where it is not recorded, a vector of a type that holds its bounds."""
         if self.env_action_space:
             return self.env_action_space
         bounds = np.array([*self.action_low, *self.action_high])
@@ -135,8 +161,9 @@ class Spaces(BaseModel):
         return EnvSpace(kind="Box", shape=(self.action_size,), dtype=dtype)
 
     def undeclared(self) -> "Spaces":
-        """As if the environment had declared the stored form."""
-        return self.model_copy(update={"env_observation_space": None, "env_action_space": None})
+        """As if the environment had declared the stored form. The parts of an action stay as they are."""
+        actions = self.env_action_space if self.action_parts else None
+        return self.model_copy(update={"env_observation_space": None, "env_action_space": actions})
 
     def differences(self, other: "Spaces") -> dict[str, tuple[object, object]]:
         """What keeps weights for these spaces from acting in `other`. They carry their own scaling."""
@@ -149,19 +176,38 @@ class Spaces(BaseModel):
 
     def no_actions(self, count: int) -> np.ndarray:
         """What stands for the previous action at the start of an episode."""
-        return np.full(count, -1) if self.discrete else np.zeros((count, self.action_size), np.float32)
+        shape = (count, *self.action_shape)
+        return np.zeros(shape, np.float32) if self.continuous else np.full(shape, -1)
 
     def allows(self, actions: np.ndarray) -> bool:
         """Whether [N, ...] are actions as rbi stores them: counted from 0, or within [-1, 1]."""
-        kinds, least, most = ("iu", 0, self.action_size - 1) if self.discrete else ("f", -1, 1)
-        return (
-            actions.dtype.kind in kinds
-            and actions.shape[1:] == self.action_shape
-            and bool(least <= actions.min() <= actions.max() <= most)
-        )
+        kinds = "f" if self.continuous else "iu"
+        if actions.dtype.kind not in kinds or actions.shape[1:] != self.action_shape:
+            return False
+        if self.continuous:
+            return bool(-1 <= actions.min() <= actions.max() <= 1)
+        sizes = self.action_size if self.discrete else self.action_parts
+        return bool(actions.min() >= 0 and (actions.max(0) < sizes).all())
+
+    def masked_out(self, actions: np.ndarray, masks: np.ndarray) -> np.ndarray:
+        """[N]: which stored actions [N, ...] their masks [N, mask_size] forbid."""
+        places = actions[:, None] if self.discrete else actions + np.cumsum([0, *self.action_parts[:-1]])
+        return np.asarray(~np.take_along_axis(masks, places, 1).all(1))
+
+    def to_parts(self, stored: np.ndarray) -> np.ndarray:
+        """Each part's choice [..., parts], counted from 0. Combinations count the last part fastest."""
+        return np.stack(np.unravel_index(stored, self.action_parts), -1) if self.discrete else stored
+
+    def from_parts(self, choices: np.ndarray) -> np.ndarray:
+        """The inverse of `to_parts`."""
+        if not self.discrete:
+            return choices
+        return np.asarray(np.ravel_multi_index(tuple(np.moveaxis(choices, -1, 0)), self.action_parts))
 
     def action_name(self, action: int | list[float]) -> str:
         """A stored action in words: the environment's name or number for it, or its values in its units."""
+        if self.action_parts:
+            return " ".join(str(int(choice)) for choice in self.env_actions(np.array(action)))
         if isinstance(action, list):
             return " ".join(f"{value:+.4g}" for value in self.env_actions(np.array(action)).flat)
         return self.action_names[action] if action < len(self.action_names) else str(action)
@@ -169,11 +215,15 @@ class Spaces(BaseModel):
     def env_actions(self, stored: np.ndarray, *, shaped: bool = False) -> np.ndarray:
         """Stored actions [..., *action_shape] as the environment got them, in its numbering or units.
 
-        With `shaped`, a continuous one has the shape of the environment's Box, and is no flat vector.
+        With `shaped`, one of several values has the shape of the environment's space, and is no flat vector.
         """
-        if self.discrete:
+        if self.action_parts:
+            actions = self.to_parts(np.asarray(stored, np.int64)) + (self.action_form.starts or 0)
+        elif self.discrete:
             return np.asarray(stored, np.int64) + self.action_start
-        actions = self.to_bounds(stored).astype(self.action_form.dtype)
+        else:
+            actions = self.to_bounds(stored)
+        actions = actions.astype(self.action_form.dtype)
         return self.action_form.arranged(actions, actions.shape[:-1]) if shaped else actions
 
     def to_bounds(self, actions: np.ndarray) -> np.ndarray:

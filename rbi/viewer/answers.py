@@ -94,6 +94,7 @@ class Answers:
     def episode(self, name: str, films: Films | None) -> dict[str, Any]:
         episode = self._find(name, refreshed=True)
         spaces = self._run.spaces
+        named = range(0 if spaces.action_kind == "multi_discrete" else min(spaces.action_size, 1024))
         return {
             **self._facts(episode),
             "seed": None if episode.seed is None else str(episode.seed),
@@ -105,9 +106,10 @@ class Answers:
             "picture_rows": PICTURE_ROWS if films else None,
             "vector_size": vector_size(spaces),
             "value_units": reward_units(self._run.manifest.config, spaces.wrapper_state.reward_scaling),
-            "continuous": not spaces.discrete,
+            "continuous": spaces.continuous,
+            "part_choices": None if spaces.discrete else spaces.part_choices or None,
             "fps": real_time_fps(self._run.manifest.config["env"]["id"]),
-            "action_names": [spaces.action_name(action) for action in range(min(spaces.action_size, 1024))],
+            "action_names": [spaces.action_name(action) for action in named],
             "action_low": spaces.action_low,
             "action_high": spaces.action_high,
             "env_actions": plain_numbers(spaces.env_actions(episode.actions)),

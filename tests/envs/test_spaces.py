@@ -136,7 +136,7 @@ def test_wrappers_apply_from_the_inside_out():
         ({"observations": "empty"}, r"observation space Dict\(\)"),
         ({"observations": "huge"}, "1 to 65,536 values, not 10,000,000"),
         ({"actions": "unbounded"}, r"action space Box\(-inf, inf.*a bounded Box"),
-        ({"actions": "several"}, "action space MultiDiscrete"),
+        ({"actions": "several"}, "action space Tuple"),
     ],
 )
 def test_an_unsupported_space_is_named(kwargs, message):

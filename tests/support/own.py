@@ -41,7 +41,7 @@ ACTIONS = {
     "discrete": spaces.Discrete(3, start=5),
     "box": spaces.Box(np.array([[0], [-4]], np.float32), np.array([[10], [-2]], np.float32)),
     "unbounded": spaces.Box(-np.inf, np.inf, (2,)),
-    "several": spaces.MultiDiscrete([2, 2]),
+    "several": spaces.Tuple([spaces.Discrete(2), spaces.Discrete(2)]),
 }
 SHOWN = {}
 """For each seed, what `Sampled` showed in this process."""

@@ -48,6 +48,7 @@ from rbi.nn.ranks import weighted_mean
 from rbi.nn.settings import OptimiserSettings, RecurrentNetworkSettings
 from rbi.nn.trunks import make_trunk
 from rbi.rl.losses import pick, regression_losses
+from rbi.rl.masks import masked
 from rbi.rl.policies import greedy_policy
 from rbi.rl.priorities import mixed_priority
 from rbi.rl.returns import ValueScale, rescale
@@ -196,7 +197,7 @@ class Agent57(Agent):
         arm = torch.full_like(percept.previous_action, self.chosen_arm)
         inputs = acting_inputs(percept, self.inputs, self.settings)
         q, memory = self.q_values(inputs, arm, torch.zeros_like(percept.previous_reward), memory)
-        return greedy_policy(self.mixed(q, arm)), memory
+        return greedy_policy(masked(self.mixed(q, arm), percept.action_mask)), memory
 
     def exploring_policy(self, q: Tensor, policy: Tensor) -> Tensor:
         """What training players follow in place of pi [K, A]. `q` is the arm's `mixed` one."""
@@ -345,7 +346,7 @@ class CuriousActor:
         both, memory = agent.q_values(
             acting_inputs(percept, agent.inputs, agent.settings), arm, reward, memory
         )
-        mixed = agent.mixed(both, arm)
+        mixed = masked(agent.mixed(both, arm), percept.action_mask)
         policy = greedy_policy(mixed)
         followed = policy if self._seat.evaluation else agent.exploring_policy(mixed, policy)
         *each, greedy, exploring = read_with_policy(agent, [*both.unbind(-1), policy], followed)

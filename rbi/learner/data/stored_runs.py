@@ -15,6 +15,7 @@ from rbi.agents.settings import AgentSettings
 from rbi.errors import DamagedFileError
 from rbi.layout import FOREIGN_WEIGHTS, Layout, UnfitShardError
 from rbi.machine.shutdown import Shutdown
+from rbi.spaces.description import ACTION_MASK
 from rbi.store import filmstrip
 from rbi.store.retry import read_with_retries
 from rbi.store.run import Run
@@ -70,6 +71,7 @@ class StoredRuns:
         source = (-1 - shard_id.player) % len(self._runs)
         shard = self._read(read_shard, shard_id)
         taken = {"action", "observation", *STEP_FIELDS, *self._settings.trained_fields}
+        taken |= {ACTION_MASK} if layout.masked else set()
         fields = {}
         for name, (shape, dtype) in layout.stored.items():
             if name in taken and name not in shard.fields:

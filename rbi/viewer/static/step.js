@@ -30,7 +30,8 @@ function barColumns({ steps, continuous, env_actions, action_low, action_high },
   const columns = {};
   if (steps.advantage && steps.value) {
     const advantages = steps.advantage[at];
-    const [low, high] = [Math.min(...advantages), Math.max(...advantages)];
+    const allowed = advantages.filter((_, action) => steps.action_mask?.[at][action] ?? true);
+    const [low, high] = [Math.min(...allowed), Math.max(...allowed)];
     const share = (action) => (high > low ? 0.06 + (0.94 * (advantages[action] - low)) / (high - low) : 1);
     columns["Q, from worst to best"] = (action) => meter(steps.value[at] + advantages[action], 0, share(action));
   }
@@ -45,12 +46,26 @@ function barColumns({ steps, continuous, env_actions, action_low, action_high },
   return columns;
 }
 
+// A line for each part of the action, with its choices.
+function partLines({ steps, part_choices }, at, ended) {
+  let place = 0;
+  const lines = part_choices.slice(0, MOST_BARS).map((choices, part) => {
+    const cells = choices.slice(0, MOST_BARS).map((choice, k) => {
+      const state = steps.action_mask?.[at][place + k] === false ? "masked" : k === steps.action[at][part] ? "chosen" : "";
+      return element("span", { className: ended ? "choice" : `choice ${state}` }, String(choice));
+    });
+    place += choices.length;
+    return row("td", [`part ${part}`, element("div", {}, ...cells)]);
+  });
+  return [row("th", ["", "choices"]), ...lines];
+}
+
 export function showDecision(episode, at) {
   const { steps } = episode;
   const ended = at >= steps.action.length;
   const last = Math.min(at, steps.action.length - 1);
   const now = (name) => (ended ? undefined : steps[name]?.[at]);
-  const many = episode.continuous && episode.action_low.length > 1;
+  const many = episode.env_actions[0]?.length > 1;
   const action = figure("action", ended ? episode.ending : now("action_name"), many ? "many" : "");
   action.lastChild.id = "action-name";
   byId("readout").replaceChildren(
@@ -66,13 +81,17 @@ export function showDecision(episode, at) {
       .map((name) => figure(isInfo(name) ? name : name.replaceAll("_", " "), format(now(name)))),
   );
   if (last < 0) return byId("actions").replaceChildren();
+  if (episode.part_choices) return byId("actions").replaceChildren(...partLines(episode, last, ended));
   const columns = barColumns(episode, last);
   const names = episode.continuous
     ? episode.action_low.map((low, k) => `${k}: ${format(low)} to ${format(episode.action_high[k])}`)
     : episode.action_names;
-  const lines = names.slice(0, MOST_BARS).map((name, k) => {
-    const line = row("td", [name, ...Object.values(columns).map((bar) => (ended ? "" : bar(k)))]);
-    line.className = k === now("action") ? "chosen" : "";
+  const isMasked = (k) => now("action_mask")?.[k] === false;
+  const listed = [...names.keys()].filter((k) => names.length <= MOST_BARS || !isMasked(k));
+  const lines = listed.slice(0, MOST_BARS).map((k) => {
+    const cell = (bar) => (ended ? "" : isMasked(k) ? "masked" : bar(k));
+    const line = row("td", [names[k], ...Object.values(columns).map(cell)]);
+    line.className = k === now("action") ? "chosen" : isMasked(k) ? "masked" : "";
     return line;
   });
   byId("actions").replaceChildren(row("th", ["", ...Object.keys(columns)]), ...lines);
