@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rbi.agents.checks import checked_loss, is_own, read_with_policy, require_shape
+from rbi.agents.checks import CheckedLoss, checked_loss, is_own, read_with_policy, require_shape
 from rbi.agents.details import value_details
 from rbi.agents.diagnostics import value_diagnostics
 from rbi.agents.exploration import Explorer
@@ -125,6 +125,14 @@ class QAgent(Agent):
         advantage = pick(q, steps.action) - soft_maximum(q, own.tau)
         softening = soft_maximum(later, own.tau) - later.amax(-1)
         return own.alpha * advantage.clamp(min=-1) + steps.n_step_discount * softening
+
+    def conservative_gap(self, steps: Steps, online: Unrolled) -> Tensor:
+        """[L, B], which the trainer adds to the loss, times `conservative_penalty`. Kumar et al., "CQL".
+
+        log sum_a exp Q(s_t, a) - Q(s_t, a_t), in the network's units.
+        """
+        q = online.q if online.q.ndim == 3 else self.scale.to_network(self.q_values(online.q))
+        return masked(q, steps.action_mask).logsumexp(-1) - pick(q, steps.action)
 
     def value_losses(self, steps: Steps, online: Unrolled, targets: Tensor) -> Tensor:
         """[L, B]: Huber(y - Q(s_t, a_t)), or with a histogram the cross-entropy from a Gaussian around y."""
@@ -252,6 +260,11 @@ class QTrainer(Trainer):
         if diagnose:
             self._check_targets(steps, online, target)
         loss = checked_loss(agent, agent.loss(steps, online, target), steps.valid.shape, len(memory))
+        if weight := agent.settings.conservative_penalty:
+            gap = agent.conservative_gap(steps, online)
+            loss = CheckedLoss(
+                loss.per_step + weight * gap, loss.priorities, loss.metrics | {"conservative_gap": gap}
+            )
         metrics = {"lr": self.optimiser.lr}
         if diagnose:
             with torch.no_grad():

@@ -191,5 +191,8 @@ class QSettings(ValueSettings):
 
     histogram: HistogramSettings = HistogramSettings()
     munchausen: MunchausenSettings = MunchausenSettings()
+    conservative_penalty: float = Field(
+        0, ge=0, le=1e6, description="Lowers the values of actions that the data lacks (CQL). 0: none."
+    )
     lr_end: keys.LearningRateEnd = None
     lr_updates: keys.LearningRateUpdates = 1_000_000
