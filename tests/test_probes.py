@@ -52,6 +52,11 @@ def test_it_learns(tmp_path, agent, kind):
     assert share_of_the_best_score(tmp_path, agent, kind) > 0.8
 
 
+@pytest.mark.parametrize("kind", ["shifted actions", pytest.param("wide actions", marks=pytest.mark.long)])
+def test_ppo_learns_continuous_actions(tmp_path, kind):
+    assert share_of_the_best_score(tmp_path, "ppo", kind, "env.kwargs.continuous=true") > 0.8
+
+
 def test_scaled_by_its_bounds_it_cannot_see_the_cue(tmp_path):
     assert share_of_the_best_score(tmp_path, "apex", "wide bounds", "input_scaling=bounds") < 0.6
 

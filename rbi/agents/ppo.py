@@ -7,7 +7,7 @@ V-trace (Espeholt et al., "IMPALA"). With mu = pi_old that is the paper's PPO.
 
 import json
 import math
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -24,12 +24,13 @@ from rbi.agents.training import optimiser_for, read_means
 from rbi.config.settings import LearnerSettings, PlayerSettings, ReplaySettings, StoreSettings
 from rbi.config.sources import flatten
 from rbi.nn import ranks
-from rbi.nn.heads import PlainHead
+from rbi.nn.heads import GaussianHead, PlainHead
 from rbi.nn.inputs import Inputs, make_inputs
 from rbi.nn.networks import MakeHead, Network
 from rbi.nn.settings import NetworkSettings
 from rbi.nn.trunks import make_trunk
-from rbi.rl.losses import clipped_objective, cross_entropy, pick, regression_losses
+from rbi.rl.distributions import Categorical, ClippedGaussian, Distribution
+from rbi.rl.losses import clipped_objective, regression_losses
 from rbi.rl.rewards import training_rewards
 from rbi.rl.schedules import linear
 from rbi.rl.traces import v_trace_advantages
@@ -49,6 +50,8 @@ _FIXED: dict[str, tuple[tuple[object, ...], str]] = {
 
 
 class PPOSettings(BuiltInSettings):
+    action_kind: ClassVar[str] = "either"
+
     gamma: keys.Discount = 0.99
     gae_lambda: float = Field(0.95, ge=0, le=1, description="How far advantages look ahead.")
     reward_clip: keys.RewardClip = (-1.0, 1.0)
@@ -57,6 +60,9 @@ class PPOSettings(BuiltInSettings):
         0.1, gt=0, description="How far an iteration may move an action's probability ratio."
     )
     entropy_bonus: float = Field(0.01, ge=0, description="The weight of the policy's entropy.")
+    first_deviation: float = Field(
+        0.5, ge=1e-4, le=100, description="Of a continuous action at first, where its bounds are -1 and 1."
+    )
 
     length: int = Field(
         128, ge=1, le=10_000, description="Most steps in a segment. An iteration takes batch_size segments."
@@ -111,7 +117,7 @@ class Iteration(NamedTuple):
 
     inputs: Tensor  # [N, ...], stacked and scaled.
     action: Tensor
-    old_log_policy: Tensor  # [N, A]
+    old_log_policy: Tensor  # [N, A], or for continuous actions [N, 2 A]: means, then log deviations.
     ratio: Tensor  # rho = min(1, pi_old(a) / mu(a))
     advantage: Tensor  # Standardised over the iteration.
     target: Tensor  # For V.
@@ -119,6 +125,8 @@ class Iteration(NamedTuple):
 
 class PPO(Agent):
     settings: PPOSettings
+    distribution: Distribution
+    """What the policy's outputs mean."""
     inputs: Inputs
     policy: Network
     value: Network
@@ -127,29 +135,35 @@ class PPO(Agent):
 
     def __init__(self, settings: PPOSettings, spaces: Spaces) -> None:
         super().__init__(settings, spaces)
+        self.distribution = (Categorical if spaces.discrete else ClippedGaussian)(spaces.action_size)
         self.inputs = make_inputs(spaces, settings.network)
         self.policy = self.make_network(self.make_head)
         self.value = self.make_network(self.make_value_head)
         self.networks = nn.ModuleDict({"inputs": self.inputs, "policy": self.policy, "value": self.value})
-        self.recorded = {"behaviour_prob": ()}
+        # A density in many dimensions may not fit in float32, but its logarithm does.
+        self.recorded = {"behaviour_prob" if spaces.discrete else "behaviour_log_prob": ()}
 
     def make_network(self, make_head: MakeHead) -> Network:
         """Convolutions -> head. The policy and the value each have their own."""
         return Network(self.spaces, make_trunk(self.spaces, self.settings.network), make_head)
 
     def make_head(self, size: int) -> nn.Module:
-        """The logits of pi(a | s)."""
-        return PlainHead(size, self.spaces.action_size, self.settings.network)
+        """pi(a | s): its logits, or a Gaussian's means and then its log deviations."""
+        settings = self.settings
+        if self.spaces.discrete:
+            return PlainHead(size, self.spaces.action_size, settings.network)
+        return GaussianHead(size, self.spaces.action_size, settings.network, settings.first_deviation)
 
     def make_value_head(self, size: int) -> nn.Module:
         """V(s), as [..., 1]."""
         return PlainHead(size, 1, self.settings.network)
 
     def intended_policy(self, percept: Percept, memory: Tensor) -> tuple[Tensor, Tensor]:
-        return self.policy.feed_forward(self.inputs(percept.observations)[0]).softmax(-1), memory
+        outputs = self.policy.feed_forward(self.inputs(percept.observations)[0])
+        return self.distribution.intended(outputs), memory
 
     def exploring_policy(self, policy: Tensor) -> Tensor:
-        """mu [K, A], which training players sample. It is pi itself."""
+        """mu, which training players sample. It is pi: probabilities [K, A], or a Gaussian [K, 2 A]."""
         return policy
 
     def targets(self, batch: Batch, values: Tensor, ratios: Tensor) -> tuple[Tensor, Tensor]:
@@ -168,24 +182,25 @@ class PPO(Agent):
     def loss(self, steps: Iteration, policy_features: Tensor, value_features: Tensor) -> Loss:
         """-rho min(x A, clip(x, 1 - e, 1 + e) A) + (V - y)^2 / 2 - 0.01 H(pi), with x = pi / pi_old."""
         settings = self.settings
-        log_policy = self.policy.head(policy_features).log_softmax(-1)
+        pi = self.distribution
+        policy, old = pi.policy(self.policy.head(policy_features)), steps.old_log_policy
         values = self.value.head(value_features).squeeze(-1)
-        change = pick(log_policy - steps.old_log_policy, steps.action).exp()
+        change = (pi.log_prob(policy, steps.action) - pi.log_prob(old, steps.action)).exp()
         objective = steps.ratio * clipped_objective(change, steps.advantage, settings.ratio_clip)
         value_loss = regression_losses(values - steps.target, huber=None)
-        entropy = cross_entropy(log_policy.exp(), log_policy)
+        entropy = pi.entropy(policy)
         metrics = {
             "value_loss": value_loss,
             "value": values,
             "policy_entropy": entropy,
             "rho": steps.ratio,
             "clipped_share": ((change - 1).abs() > settings.ratio_clip).float(),
-            "kl": (steps.old_log_policy.exp() * (steps.old_log_policy - log_policy)).sum(-1),
+            "kl": pi.kl(old, policy.detach()),
         }
         return Loss(-objective + value_loss - settings.entropy_bonus * entropy, metrics=metrics)
 
     def actor(self, seat: Seat) -> Actor:
-        return SamplingActor(self, seat)
+        return (SamplingActor if self.spaces.discrete else GaussianActor)(self, seat)
 
     def trainer(self) -> Trainer:
         return PPOTrainer(self)
@@ -208,6 +223,36 @@ class SamplingActor:
             value = agent.value.feed_forward(agent.inputs(percept.observations)[0]).squeeze(-1)
             details = {"policy": policy, "acting_policy": acting, "value": value.cpu().numpy()}
         return Decision(action, {"behaviour_prob": probability}, memory, np.zeros(len(action)), details)
+
+
+class GaussianActor:
+    """An evaluation takes the mean, and so with a probability of 1."""
+
+    def __init__(self, agent: PPO, seat: Seat) -> None:
+        self._agent = agent
+        self._seat = seat
+        self._gaussian = ClippedGaussian(agent.spaces.action_size)
+
+    def act(self, percept: Percept, memory: Tensor, standing: Standing) -> Decision:
+        agent, gaussian, count = self._agent, self._gaussian, len(percept.envs)
+        agent.updates = standing.updates
+        inputs = agent.inputs(percept.observations)[0]
+        policy = agent.policy.feed_forward(inputs)
+        require_shape(agent, "what make_head's module gives for one step", policy, [count, gaussian.size])
+        if self._seat.evaluation:
+            action, log_prob = agent.intended_policy(percept, memory)[0].cpu(), torch.zeros(count)
+        else:
+            followed = agent.exploring_policy(policy)
+            require_shape(agent, "the policy", followed, policy.shape)
+            followed = followed.cpu()
+            noise = self._seat.rng.standard_normal((count, agent.spaces.action_size), np.float32)
+            action = gaussian.draw(followed, torch.from_numpy(noise))
+            log_prob = gaussian.log_prob(followed, action)
+        details = (
+            {"value": agent.value.feed_forward(inputs)[:, 0].cpu().numpy()} if self._seat.explain else {}
+        )
+        recorded = {"behaviour_log_prob": log_prob.numpy()}
+        return Decision(action.numpy(), recorded, memory, np.zeros(count), details)
 
 
 class PPOTrainer(Trainer):
@@ -244,14 +289,15 @@ class PPOTrainer(Trainer):
         agent = self._agent
         valid = batch.acted[:-1].flatten().nonzero()[:, 0]  # The one read from the device: how many they are.
         inputs = agent.inputs(batch.observations)  # [L + 1, B, ...]
-        log_policy = self._in_parts(agent.policy, inputs[:-1]).log_softmax(-1)
+        policy = agent.distribution.policy(self._in_parts(agent.policy, inputs[:-1]))
         values = self._in_parts(agent.value, inputs).squeeze(-1)
-        action = batch.fields["action"][:-1].long()
-        ratios = (pick(log_policy, action).exp() / batch.fields["behaviour_prob"][:-1]).clamp(max=1)
+        action = batch.fields["action"][:-1]
+        action = action.long() if agent.spaces.discrete else action
+        ratios = self._ratios(agent.distribution.log_prob(policy, action), batch).clamp(max=1)
         advantages, targets = agent.targets(batch, values, ratios)
         for each in (advantages, targets):
-            require_shape(agent, "each of what targets returns", each, action.shape)
-        parts = (inputs[:-1], action, log_policy, ratios, advantages, targets)
+            require_shape(agent, "each of what targets returns", each, ratios.shape)
+        parts = (inputs[:-1], action, policy, ratios, advantages, targets)
         steps = Iteration(*(part.flatten(0, 1).index_select(0, valid) for part in parts))
         return steps._replace(advantage=ranks.standardised(steps.advantage))
 
@@ -259,13 +305,19 @@ class PPOTrainer(Trainer):
         """`loss` is minimised. The others are metrics."""
         agent = self._agent
         loss = agent.loss(steps, agent.policy.trunk(steps.inputs), agent.value.trunk(steps.inputs))
-        per_step, _, metrics = checked_loss(agent, loss, steps.action.shape, len(steps.action))
+        per_step, _, metrics = checked_loss(agent, loss, steps.ratio.shape, len(steps.action))
         count = ranks.average_count(steps.action)
         measures = {
             name: each if each.shape == per_step.shape else each.float().mean().expand_as(per_step)
             for name, each in metrics.items()
         }
         return {name: each.sum() / count for name, each in {**measures, "loss": per_step}.items()}
+
+    def _ratios(self, log_prob: Tensor, batch: Batch) -> Tensor:
+        """pi_old(a) / mu(a), with mu as the player recorded it."""
+        if "behaviour_log_prob" in self._agent.recorded:
+            return (log_prob - batch.fields["behaviour_log_prob"][:-1]).exp()
+        return log_prob.exp() / batch.fields["behaviour_prob"][:-1]
 
     def _in_parts(self, network: Network, inputs: Tensor) -> Tensor:
         """No more at once than a minibatch, which is what the device is sized for."""

@@ -45,6 +45,19 @@ class DuelingHead(nn.Module):
         return self.value(features) + advantage - advantage.mean(features.ndim - 1, keepdim=True)
 
 
+class GaussianHead(nn.Module):
+    """[..., 2 * dimensions]: means, and then the logarithms of deviations that are the same in any state."""
+
+    def __init__(self, size: int, dimensions: int, settings: NetworkSettings, first_deviation: float) -> None:
+        super().__init__()
+        self.mean = PlainHead(size, dimensions, settings)
+        self.log_deviation = nn.Parameter(torch.full((dimensions,), math.log(first_deviation)))
+
+    def forward(self, features: Tensor) -> Tensor:
+        mean = self.mean(features)
+        return torch.cat([mean, self.log_deviation.expand_as(mean)], -1)
+
+
 class HistogramHead(nn.Module):
     """The mean [..., actions] of each histogram whose logits [..., actions, bins] another head gives."""
 

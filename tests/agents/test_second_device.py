@@ -17,10 +17,10 @@ READS_IN_AN_UPDATE = {"ppo": 1}
 READS_IN_A_DECISION = {"rainbow": 2, "ddpg": 2, "agent57": 3}
 
 
-@pytest.fixture(params=AGENTS)
+@pytest.fixture(params=[*AGENTS, "continuous ppo"])
 def rig(request, tmp_path):
-    own = DDPG if request.param == "ddpg" else IMAGES
-    return tiny_rig(tmp_path, request.param, *own, "batch_size=4", shards=2)
+    own = {"ddpg": DDPG, "continuous ppo": ["env.id=Pendulum-v1", "length=4"]}.get(request.param, IMAGES)
+    return tiny_rig(tmp_path, request.param.split()[-1], *own, "batch_size=4", shards=2)
 
 
 def test_the_stand_in_refuses_mixing_and_counts_what_would_wait():

@@ -124,15 +124,16 @@ def test_each_kind_of_observation_is_exported_with_any_stack_and_read_in_any_lay
 
 
 @pytest.mark.parametrize("observations", ["mixed", "vectors"])
+@pytest.mark.parametrize("preset", ["ddpg-pendulum", "ppo-pendulum"])
 def test_parts_and_continuous_actions_are_exported_as_the_environment_has_them(
-    tmp_path, monkeypatch, observations
+    tmp_path, monkeypatch, observations, preset
 ):
     task = [
         f"env.id={OWN}:Sampled",
         f"env.kwargs={{observations: {observations}, actions: box}}",
         "env.frame_stack=1",
     ]
-    run = stored_run(tmp_path / "run", "ddpg-pendulum", *SMALL, *task, "network.channels=[2, 2, 2]", shards=1)
+    run = stored_run(tmp_path / "run", preset, *SMALL, *task, "network.channels=[2, 2, 2]", shards=1)
     snapshot = read_snapshot(run, 1)
     play_demos(run, played := agent_with(run, snapshot), snapshot, 1, 0, print)
     episode = open_run(run.path).episode("best", kind="demo")

@@ -47,6 +47,10 @@ CASES = {
     ),
     "noise, one stream": ("rainbow", [*FREE, "player.envs=1"]),
     "ppo": ("ppo", ["player.envs=4", "length=6", "epochs=1", "minibatch_steps=1000", "max_lag=99"]),
+    "continuous ppo": (
+        "ppo",
+        ["env.id=Pendulum-v1", "player.envs=4", "length=6", "epochs=1", "minibatch_steps=1000", "max_lag=99"],
+    ),
 }
 MINIBATCHES = {
     "ppo in minibatches": ("ppo", ["player.envs=4", "length=6", "minibatch_steps=3", "max_lag=99"])

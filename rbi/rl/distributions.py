@@ -1,0 +1,97 @@
+"""Families of policies. A policy is a tensor [..., size] of parameters, which its family gives a meaning."""
+
+import math
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from rbi.rl.losses import cross_entropy, pick
+
+_LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
+
+
+class Distribution(Protocol):
+    size: int
+
+    def policy(self, outputs: Tensor) -> Tensor:
+        """From a head's outputs [..., size]."""
+        ...
+
+    def intended(self, outputs: Tensor) -> Tensor:
+        """What `Agent.intended_policy` gives: probabilities, or the likeliest continuous action."""
+        ...
+
+    def log_prob(self, policy: Tensor, action: Tensor) -> Tensor:
+        """[...], of an action as it is stored."""
+        ...
+
+    def entropy(self, policy: Tensor) -> Tensor: ...
+
+    def kl(self, old: Tensor, new: Tensor) -> Tensor:
+        """KL(old || new), [...]."""
+        ...
+
+
+class Categorical:
+    """A policy is the logarithm of each action's probability."""
+
+    def __init__(self, actions: int) -> None:
+        self.size = actions
+
+    def policy(self, outputs: Tensor) -> Tensor:
+        return outputs.log_softmax(-1)
+
+    def intended(self, outputs: Tensor) -> Tensor:
+        return outputs.softmax(-1)
+
+    def log_prob(self, policy: Tensor, action: Tensor) -> Tensor:
+        return pick(policy, action.long())
+
+    def entropy(self, policy: Tensor) -> Tensor:
+        return cross_entropy(policy.exp(), policy)
+
+    def kl(self, old: Tensor, new: Tensor) -> Tensor:
+        return (old.exp() * (old - new)).sum(-1)
+
+
+class ClippedGaussian:
+    """A policy is each dimension's mean, and then the logarithm of each one's deviation.
+
+    A draw is clipped to [-1, 1], so an action at a bound has the probability of the whole tail beyond it
+    (Fujita and Maeda, "Clipped Action Policy Gradient"). The entropy and KL are those before the clip.
+    """
+
+    def __init__(self, dimensions: int) -> None:
+        self.size = 2 * dimensions
+
+    def policy(self, outputs: Tensor) -> Tensor:
+        return outputs
+
+    def intended(self, outputs: Tensor) -> Tensor:
+        return outputs.chunk(2, -1)[0].clamp(-1, 1)
+
+    def draw(self, policy: Tensor, noise: Tensor) -> Tensor:
+        """The action that a standard normal `noise` [..., dimensions] leads to."""
+        mean, log_deviation = policy.chunk(2, -1)
+        return mean.addcmul(log_deviation.exp(), noise).clamp(-1, 1)
+
+    def log_prob(self, policy: Tensor, action: Tensor) -> Tensor:
+        mean, log_deviation = policy.chunk(2, -1)
+        z = (action - mean) / log_deviation.exp()
+        bound = action.trunc()  # -1 or 1 at a bound, and else 0.
+        tail = torch.special.log_ndtr(-bound * z)
+        return torch.where(bound.bool(), tail, normal_log_density(z, log_deviation)).sum(-1)
+
+    def entropy(self, policy: Tensor) -> Tensor:
+        return (policy.chunk(2, -1)[1] + (0.5 + _LOG_ROOT_TWO_PI)).sum(-1)
+
+    def kl(self, old: Tensor, new: Tensor) -> Tensor:
+        shift, narrowing = (old - new).chunk(2, -1)
+        z = shift / new.chunk(2, -1)[1].exp()
+        return ((z.square() + (2 * narrowing).expm1()) / 2 - narrowing).sum(-1)
+
+
+def normal_log_density(z: Tensor, log_deviation: Tensor) -> Tensor:
+    """At z deviations from the mean."""
+    return (-_LOG_ROOT_TWO_PI - log_deviation).addcmul(z, z, value=-0.5)
