@@ -28,6 +28,7 @@ RelativePriority = Annotated[bool, Field(description="Divide each error by the s
 Rescale = Annotated[bool, Field(description="Learn h(Q), which is about its square root.")]
 RewardClip = Annotated[tuple[float, float] | None, Field(description="[min, max] of the training reward.")]
 TargetUpdates = Annotated[int, Field(ge=1, description="Updates between copies to the target network.")]
+Tau = Annotated[float, Field(gt=0, le=1, description="How far the targets move in each update.")]
 WeightDecay = Annotated[
     float, Field(ge=0, description="Each step shrinks every parameter by this times lr, as in AdamW.")
 ]

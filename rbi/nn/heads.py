@@ -10,9 +10,17 @@ from rbi.nn.settings import NetworkSettings
 from rbi.rl.categorical import Support
 
 _SMALL_WEIGHTS = 0.01
+_NEAR_ZERO = 0.003
 
 Shape = tuple[int, ...]
 Layer = Callable[[int, int], nn.Module]  # From the sizes of its input and output.
+
+
+def near_zero_linear(size: int, outputs: int) -> nn.Linear:
+    head = nn.Linear(size, outputs)
+    for parameter in head.parameters():
+        nn.init.uniform_(parameter, -_NEAR_ZERO, _NEAR_ZERO)
+    return head
 
 
 class PlainHead(nn.Sequential):

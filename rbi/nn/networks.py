@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from rbi.nn.noisy import NoisyLinear, PerWeightNoisyLinear
 from rbi.nn.normaliser import soft_clip
 from rbi.nn.trunks import Trunk
 from rbi.spaces.description import Spaces
@@ -98,3 +99,24 @@ def frozen_copy(network: AnyModule) -> AnyModule:
         if isinstance(module, nn.RNNBase):
             module.flatten_parameters()  # cuDNN wants the weights in one block, which copying undoes.
     return frozen
+
+
+class TargetAverage:
+    """Keeps a target network at a moving average of an online one. It has no state of its own."""
+
+    def __init__(self, target: nn.Module, online: nn.Module) -> None:
+        self._parameters: list[list[Tensor]] = [list(each.parameters()) for each in (target, online)]
+        # Such as BatchNorm's, which have statistics. A noisy layer's buffers are its own noise.
+        self._with_buffers = [
+            (ours, theirs)
+            for ours, theirs in zip(target.modules(), online.modules(), strict=True)
+            if list(ours.buffers(recurse=False)) and not isinstance(ours, NoisyLinear | PerWeightNoisyLinear)
+        ]
+
+    @torch.no_grad()
+    def move(self, tau: float) -> None:
+        """target = (1 - tau) target + tau online."""
+        torch._foreach_lerp_(self._parameters[0], self._parameters[1], tau)
+        for ours, theirs in self._with_buffers:
+            for own, other in zip(ours.buffers(recurse=False), theirs.buffers(recurse=False), strict=True):
+                own.copy_(other)

@@ -8,7 +8,7 @@ A state s is the normalised observation, or what an encoder makes of images.
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import ClassVar, Literal, NamedTuple
+from typing import ClassVar, Literal
 
 import numpy as np
 import torch
@@ -34,26 +34,23 @@ from rbi.agents.interface import (
 )
 from rbi.agents.settings import BuiltInSettings
 from rbi.agents.training import all_but, optimiser_for, read_means
+from rbi.agents.transitions import PeakPriority, Transitions, transitions_of
 from rbi.config.settings import ReplaySettings, StoreSettings
-from rbi.nn import ranks
-from rbi.nn.heads import Layer
+from rbi.nn.heads import Layer, near_zero_linear
 from rbi.nn.inputs import Inputs, NormalisedInputs, make_inputs
-from rbi.nn.networks import frozen_copy
+from rbi.nn.networks import TargetAverage, frozen_copy
 from rbi.nn.noisy import NoisyLinear, PerWeightNoisyLinear, redraw_noise
 from rbi.nn.normaliser import Normaliser, RewardNormaliser
 from rbi.nn.settings import OptimiserSettings, TrunkSettings, Width
 from rbi.nn.trunks import make_trunk
 from rbi.rl.losses import regression_losses
 from rbi.rl.moments import Moments
-from rbi.rl.returns import n_step_returns
-from rbi.rl.rewards import training_rewards
 from rbi.rl.schedules import linear
 from rbi.rl.window import Window
 from rbi.spaces.description import Part, Spaces
 
 _ACTIVATIONS = {"relu": nn.ReLU, "elu": nn.ELU, "selu": nn.SELU, "tanh": nn.Tanh}
 _NOISY_LAYERS = {"factorised": NoisyLinear, "per_weight": PerWeightNoisyLinear}
-_HEAD_WEIGHTS = 0.003
 
 
 class BaseSettings(TrunkSettings):
@@ -77,7 +74,7 @@ class DDPGSettings(BuiltInSettings):
 
     gamma: keys.Discount = 0.96
     n_step: keys.NSteps = 1
-    tau: float = Field(0.01, gt=0, le=1, description="How far the targets move in each update.")
+    tau: keys.Tau = 0.01
     huber: keys.Huber = 10.0
     normalise_observations: bool = Field(
         True, description="false scales them by their bounds, whatever input_scaling says."
@@ -203,17 +200,6 @@ def _mlp(size: int, settings: BaseSettings, layer: Layer) -> nn.Sequential:
     return layers
 
 
-class Transitions(NamedTuple):
-    """N transitions: those of a batch, and then their mirror images if there are any."""
-
-    inputs: Tensor  # [1 + n, N, ...], stacked and scaled.
-    action: Tensor  # [N, A]
-    n_step_reward: Tensor  # [N], the sum of gamma^k r_{t+k} for k < ahead.
-    n_step_discount: Tensor  # [N], gamma^ahead, or 0 where the return has ended.
-    ahead: Tensor  # [N], n or fewer.
-    weights: Tensor  # [N]
-
-
 class DDPG(Agent):
     settings: DDPGSettings
     networks: nn.ModuleDict
@@ -229,10 +215,7 @@ class DDPG(Agent):
 
     def make_head(self, size: int, outputs: int) -> nn.Module:
         """Each is linear, and starts near 0."""
-        head = nn.Linear(size, outputs)
-        for parameter in head.parameters():
-            nn.init.uniform_(parameter, -_HEAD_WEIGHTS, _HEAD_WEIGHTS)
-        return head
+        return near_zero_linear(size, outputs)
 
     def state(self, percept: Percept) -> Tensor:
         return self.model.encoder(self.inputs(percept.observations)[0])
@@ -253,8 +236,7 @@ class DDPG(Agent):
 
     def targets(self, steps: Transitions, target: Model) -> Tensor:
         """y = sum_{k<n} gamma^k r_{t+k} + gamma^n Q(s_{t+n}, u(s_{t+n}; target); target)."""
-        each = torch.arange(len(steps.ahead), device=steps.ahead.device)
-        later = target.encoder(steps.inputs[steps.ahead, each])
+        later = target.encoder(steps.later(steps.inputs))
         return steps.n_step_reward + steps.n_step_discount * target.q(
             later, target.action(later).clamp(-1, 1)
         )
@@ -324,28 +306,6 @@ class NoisyActor:
         return Decision(action.clip(-1, 1).astype(np.float32), {}, memory, epsilon, details)
 
 
-class PeakPriority(nn.Module):
-    """The largest so far, which new windows get. With a copy on the host, a shard waits for no GPU."""
-
-    value: Tensor
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.register_buffer("value", torch.ones(()))
-        self.on_host = torch.ones(())
-        self.register_load_state_dict_post_hook(_copy_to_host)
-
-    def note(self, priorities: Tensor) -> None:
-        self.value.clamp_(min=ranks.largest(priorities.max()))
-        if self.value.is_cuda and not self.on_host.is_pinned():  # Or the copy would wait.
-            self.on_host = self.on_host.pin_memory()
-        self.on_host.copy_(self.value, non_blocking=True)
-
-
-def _copy_to_host(peak: PeakPriority, incompatible_keys: object) -> None:
-    peak.on_host.copy_(peak.value)
-
-
 class DDPGTrainer(Trainer):
     """A step for the dynamics, the critic and the actor in turn. Then the target follows."""
 
@@ -365,10 +325,7 @@ class DDPGTrainer(Trainer):
         }
         self.optimisers = nn.ModuleDict(self._optimisers)
         self._mirror = Mirror(settings.mirror, agent.spaces, device) if settings.mirror.enabled else None
-        self._following: tuple[list[Tensor], list[Tensor]] = (
-            list(self.target.parameters()),
-            list(agent.model.parameters()),
-        )
+        self._average = TargetAverage(self.target, agent.model)
 
     def update(self, batch: Batch, updates: int, diagnose: bool) -> Update:
         agent = self._agent
@@ -381,7 +338,7 @@ class DDPGTrainer(Trainer):
         critic = checked_loss(agent, agent.loss(steps, state, self.target), [len(state)], len(state))
         losses["critic"] = self._minimise("critic", critic.per_step, steps)
         losses["actor"] = self._minimise("actor", agent.actor_loss(state.detach()), steps)
-        self._move_target()
+        self._average.move(agent.settings.tau)
 
         priorities = critic.priorities[: len(batch.weights)]  # Not the mirror images'.
         self.peak.note(priorities)
@@ -397,29 +354,15 @@ class DDPGTrainer(Trainer):
 
     def transitions(self, batch: Batch) -> Transitions:
         agent = self._agent
-        settings = self._agent.settings
-        rewards, cut = training_rewards(batch.fields, settings)
-        returns = n_step_returns(
-            rewards / agent.rewards.spread, cut, batch.acted, gamma=settings.gamma, n=settings.n_step
+        steps = transitions_of(batch, agent.inputs, agent.settings, agent.rewards.spread)
+        if not self._mirror:
+            return steps
+        observations, action = self._mirror.image_of(batch.observations, steps.action)
+        return Transitions(
+            torch.cat([steps.inputs, agent.inputs(observations)], 1),
+            torch.cat([steps.action, action]),
+            *(each.repeat(2) for each in steps[2:]),
         )
-        observations = batch.observations
-        action = batch.fields["action"][0]
-        others = [*(each[0] for each in returns), batch.weights]
-        if self._mirror:
-            mirrored_observations, mirrored_action = self._mirror.image_of(observations, action)
-            observations = torch.cat([observations, mirrored_observations], 1)
-            action = torch.cat([action, mirrored_action])
-            others = [each.repeat(2) for each in others]
-        return Transitions(agent.inputs(observations), action, *others)
-
-    @torch.no_grad()
-    def _move_target(self) -> None:
-        """target = (1 - tau) target + tau online."""
-        torch._foreach_lerp_(*self._following, self._agent.settings.tau)
-        for ours, theirs in zip(
-            self.target.encoder.buffers(), self._agent.model.encoder.buffers(), strict=True
-        ):
-            ours.copy_(theirs)  # Such as BatchNorm's statistics.
 
     def _prepare(self, batch: Batch, updates: int) -> None:
         settings = self._agent.settings
@@ -436,6 +379,6 @@ class DDPGTrainer(Trainer):
             optimiser.lr = linear(start, min(start, end), updates, own.lr_updates or settings.lr_updates)
 
     def _minimise(self, name: str, losses: Tensor, steps: Transitions) -> Tensor:
-        loss = losses.dot(steps.weights) / len(losses)
+        loss = steps.mean(losses)
         self._optimisers[name].minimise(loss)
         return loss.detach()
