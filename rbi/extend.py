@@ -5,7 +5,7 @@ from torch import Tensor
 
 from rbi.agents.agent57.agent import Agent57, Agent57Settings
 from rbi.agents.apex import ApeX, ApeXSettings
-from rbi.agents.ddpg.agent import DDPG, DDPGSettings, Transitions
+from rbi.agents.ddpg.agent import DDPG, DDPGSettings
 from rbi.agents.ddpg.noise import ProcessNoise
 from rbi.agents.exploration import Explorer
 from rbi.agents.interface import (
@@ -26,17 +26,26 @@ from rbi.agents.q_agent import QAgent, QTrainer
 from rbi.agents.r2d2 import R2D2, R2D2Settings
 from rbi.agents.rainbow import Rainbow, RainbowSettings
 from rbi.agents.rbi import RBI, RBISettings, RecurrentRBI, RecurrentRBISettings
+from rbi.agents.sac import SAC, SACSettings
 from rbi.agents.settings import AgentSettings, ExplorationSettings, QSettings
 from rbi.agents.steps import RecordedSteps, Steps, Unrolled, burn_in
+from rbi.agents.transitions import Transitions, transitions_of
 from rbi.config.section import Section
 from rbi.config.settings import ReplaySettings
+from rbi.nn.critics import Critics
 from rbi.nn.heads import DuelingHead, PlainHead
 from rbi.nn.inputs import make_inputs, unpack
-from rbi.nn.networks import Network, NetworkInputs, frozen_copy
+from rbi.nn.networks import Network, NetworkInputs, TargetAverage, frozen_copy
 from rbi.nn.noisy import NoisyLinear, redraw_noise
 from rbi.nn.optimiser import Optimiser
 from rbi.nn.ranks import weighted_mean
-from rbi.nn.settings import NetworkSettings, OptimiserSettings, RecurrentNetworkSettings, TrunkSettings
+from rbi.nn.settings import (
+    MlpSettings,
+    NetworkSettings,
+    OptimiserSettings,
+    RecurrentNetworkSettings,
+    TrunkSettings,
+)
 from rbi.nn.trunks import make_trunk
 from rbi.rl.categorical import Support
 from rbi.rl.losses import cross_entropy, pick, regression_losses
@@ -54,6 +63,7 @@ __all__ = [
     "PPO",
     "R2D2",
     "RBI",
+    "SAC",
     "Actor",
     "Agent",
     "Agent57",
@@ -62,6 +72,7 @@ __all__ = [
     "ApeX",
     "ApeXSettings",
     "Batch",
+    "Critics",
     "DDPGSettings",
     "Decision",
     "DuelingHead",
@@ -70,6 +81,7 @@ __all__ = [
     "Field",
     "Iteration",
     "Loss",
+    "MlpSettings",
     "Network",
     "NetworkInputs",
     "NetworkSettings",
@@ -92,12 +104,14 @@ __all__ = [
     "RecurrentRBI",
     "RecurrentRBISettings",
     "ReplaySettings",
+    "SACSettings",
     "Seat",
     "Section",
     "Spaces",
     "Standing",
     "Steps",
     "Support",
+    "TargetAverage",
     "Tensor",
     "Trace",
     "Trainer",
@@ -122,6 +136,7 @@ __all__ = [
     "rescale",
     "retrace",
     "training_rewards",
+    "transitions_of",
     "unpack",
     "unscale",
     "v_trace_advantages",

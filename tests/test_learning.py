@@ -16,6 +16,7 @@ from rbi.store.metrics import read_metrics
 from rbi.store.run import Run
 from rbi.store.snapshots import Snapshot
 from tests.support.envs import CONSTANT, CORRIDOR
+from tests.support.presets import small_preset
 from tests.support.processes import rbi
 from tests.support.stored import read_evaluations
 
@@ -31,10 +32,11 @@ def corridor_settings(agent, *overrides, seed=0):
         "agent57": ["stop.updates=250", "arms.lowest_gamma=0.7"],
         "ppo": ["stop.updates=20"],
         "ddpg": ["stop.updates=1000", "n_step=2", "env.kwargs.continuous=true"],
+        "sac": ["stop.updates=400", "env.kwargs.continuous=true"],
     }
     task = [f"env.id={CORRIDOR}", "gamma=0.8", "stop.score=null", f"seed={seed}"]
     only_at_the_end = ["eval.episodes=128", "eval.every_seconds=1e9"]
-    preset = "ddpg-pendulum" if agent == "ddpg" else f"{agent}-cartpole"
+    preset = small_preset(agent)
     return load_settings(preset, [*task, *only_at_the_end, *own[agent], *overrides])
 
 

@@ -5,6 +5,7 @@ import pytest
 from rbi.agents import AGENTS
 from rbi.launch import serial
 from rbi.launch.prepare import load_settings
+from tests.support.presets import small_preset
 from tests.support.probes import KINDS, PROBE, STEPS
 from tests.support.stored import read_evaluations
 
@@ -17,9 +18,10 @@ BRIEF = {
     "agent57": ["stop.updates=60", "arms.lowest_gamma=0.3", "arms.highest_gamma=0.5"],
     "ppo": ["stop.updates=10"],
     "ddpg": ["stop.updates=250", "env.kwargs.continuous=true"],
+    "sac": ["stop.updates=250", "n_step=1", "env.kwargs.continuous=true"],
 }
 ONLY_FOR = {
-    "wide actions": ["ddpg"],
+    "wide actions": ["ddpg", "sac"],
     "tiny rewards": ["ddpg"],  # The others need reward_scale.
     "large rewards": ["r2d2", "rbi_rnn", "agent57", "ddpg"],  # They read them, or scale them.
 }
@@ -29,6 +31,7 @@ QUICK = [
     ("r2d2", "a dict"),
     ("rainbow", "outliers"),
     ("ddpg", "shifted actions"),
+    ("sac", "a tuple with an image"),
 ]
 GRID = [
     pytest.param(agent, kind, marks=[] if (agent, kind) in QUICK else pytest.mark.long)
@@ -41,7 +44,7 @@ def share_of_the_best_score(folder, agent, kind, *overrides):
     task = [f"env.id={PROBE}", f"env.kwargs.kind={kind}", "gamma=0.3", "stop.score=null"]
     warm_up = [] if agent == "ppo" else ["replay.min_steps=600"]
     only_at_the_end = ["eval.episodes=32", "eval.every_seconds=1e9"]
-    preset = "ddpg-pendulum" if agent == "ddpg" else f"{agent}-cartpole"
+    preset = small_preset(agent)
     settings = load_settings(preset, [*task, *warm_up, *only_at_the_end, *BRIEF[agent], *overrides])
     run = serial.train(folder / "run", settings)
     return read_evaluations(run)[-1].mean / (STEPS * KINDS[kind].reward_unit)

@@ -24,6 +24,7 @@ _CLASSES = {
     "ppo": "rbi.agents.ppo:PPO",
     "agent57": "rbi.agents.agent57.agent:Agent57",
     "ddpg": "rbi.agents.ddpg.agent:DDPG",
+    "sac": "rbi.agents.sac:SAC",
 }
 
 

@@ -92,7 +92,7 @@ class Update(NamedTuple):
 class Loss(NamedTuple):
     """What a built-in agent's `loss` returns. Its trainer takes the weighted mean, and steps on that."""
 
-    per_step: Tensor  # [L, B], for the L learning steps of each window. For PPO and DDPG, [N] steps.
+    per_step: Tensor  # [L, B], for the L learning steps of each window. For PPO, DDPG and SAC, [N].
     priorities: Tensor | None = None  # [B], non-negative. None gives every window the same.
     metrics: Mapping[str, Tensor] = {}  # Each like `per_step`. Its mean over the valid steps is logged.
 

@@ -50,6 +50,10 @@ _THEIRS = {
     "max_lag": "max_policy_lag",
     "target_updates": "target_update_interval target_network_frequency target_network_update_freq "
     "target_update_period target_update_freq",
+    "temperature": "ent_coef alpha initial_alpha",
+    "target_entropy": "autotune auto_alpha",
+    "actor_period": "policy_frequency policy_delay",
+    "first_deviation": "log_std_init initial_stddev",
     "tau": "polyak target_update_interval",
     "double": "double_q is_double",
     "dueling": "is_dueling",

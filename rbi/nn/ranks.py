@@ -57,6 +57,12 @@ def standardised(values: Tensor) -> Tensor:
     return (values - mean) / (deviation + 1e-8)
 
 
+def normal_like(values: Tensor) -> Tensor:
+    """Noise like [N, ...]. Ranks share torch's stream, so each takes its own part of the whole batch's."""
+    noise = torch.randn(size() * len(values), *values.shape[1:], device=values.device)
+    return noise if _group is None else noise.chunk(size())[_group.rank()]
+
+
 def gradient_sharing(parameters: Sequence[nn.Parameter]) -> Callable[[Tensor], Tensor]:
     """Return a function of a loss, after which its backward pass averages these parameters' gradients."""
     if _group is None:

@@ -73,6 +73,15 @@ class NetworkSettings(TrunkSettings):
     head: int = Field(512, ge=0, le=65_536, description="Hidden units in each branch of the head. 0: none.")
 
 
+class MlpSettings(TrunkSettings):
+    """For an agent whose policy and critics are MLPs that read one state."""
+
+    mlp: tuple[Width, ...] = Field((256, 256), min_length=1, description="The layers of each MLP.")
+    features: int = Field(
+        64, ge=1, le=65_536, description="What images, or an encoder's output, are reduced to."
+    )
+
+
 class OptimiserSettings(Section):
     """For an agent with several networks."""
 

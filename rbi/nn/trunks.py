@@ -42,6 +42,18 @@ def make_trunk(spaces: Spaces, settings: TrunkSettings) -> Trunk:
     return _VectorTrunk(spaces.observation_size * spaces.frame_stack, settings)
 
 
+def make_encoder(spaces: Spaces, settings: TrunkSettings) -> Trunk:
+    """What turns inputs into a state that several MLPs read. A vector is its own state."""
+    if settings.encoder or spaces.has_images:
+        return make_trunk(spaces, settings)
+    return make_mlp(spaces.observation_size * spaces.frame_stack, TrunkSettings(mlp=()))
+
+
+def make_mlp(size: int, settings: TrunkSettings) -> Trunk:
+    """The layers of `settings.mlp`, on [N, size]."""
+    return _VectorTrunk(size, settings.model_copy(update={"features": 0}))
+
+
 class _VectorTrunk(Trunk):
     def __init__(self, size: int, settings: TrunkSettings) -> None:
         super().__init__()

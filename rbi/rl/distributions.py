@@ -5,10 +5,12 @@ from typing import Protocol
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from rbi.rl.losses import cross_entropy, pick
 
 _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
+_LOG_DEVIATIONS = (-10.0, 2.0)  # The least and the most, where a network gives them.
 
 
 class Distribution(Protocol):
@@ -90,6 +92,25 @@ class ClippedGaussian:
         shift, narrowing = (old - new).chunk(2, -1)
         z = shift / new.chunk(2, -1)[1].exp()
         return ((z.square() + (2 * narrowing).expm1()) / 2 - narrowing).sum(-1)
+
+
+def squashed_draw(policy: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """a = tanh(u), with u = mean + deviation * noise, and log pi(a). Gradients pass through both.
+
+    Args:
+        policy: [..., 2 A], the means and then the logarithms of the deviations.
+        noise: [..., A], standard normal.
+    """
+    mean, log_deviation = policy.chunk(2, -1)
+    log_deviation = log_deviation.clamp(*_LOG_DEVIATIONS)
+    u = mean.addcmul(log_deviation.exp(), noise)
+    log_slope = 2 * (math.log(2) - u - functional.softplus(-2 * u))  # log(1 - a^2), also where a rounds to 1.
+    return u.tanh(), (normal_log_density(noise, log_deviation) - log_slope).sum(-1)
+
+
+def squashed_mean(policy: Tensor) -> Tensor:
+    """The action that no noise leads to."""
+    return policy.chunk(2, -1)[0].tanh()
 
 
 def normal_log_density(z: Tensor, log_deviation: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from rbi.agents.interface import build_agent
 from rbi.nn import ranks
 from rbi.store.shard_file import read_shard
 from tests.support.agents import batch_on, tiny_rig
+from tests.support.presets import CONTINUOUS_ONLY
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
@@ -23,7 +24,7 @@ def trainer_on_gpu(rig):
 
 @pytest.mark.parametrize("agent", [name for name in AGENTS if name != "ppo"])
 def test_neither_an_update_nor_a_new_shard_waits_for_the_gpu(tmp_path, agent):
-    rig = tiny_rig(tmp_path, agent, *([] if agent == "ddpg" else IMAGES), shards=2)
+    rig = tiny_rig(tmp_path, agent, *([] if agent in CONTINUOUS_ONLY else IMAGES), shards=2)
     agent, trainer = trainer_on_gpu(rig)
     batch, shard = rig.batch(), read_shard(next(rig.run.trajectories.rglob("*.npz")))
     on_gpu = batch_on("cuda", batch)

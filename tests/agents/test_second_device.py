@@ -14,12 +14,14 @@ from tests.support.second_device import DEVICE, MixedDevicesError, second_device
 IMAGES = ["env.kwargs.shape=[40, 40, 1]", "network.channels=[2, 2, 2]", "network.normalise=true"]
 DDPG = ["noise.parameters=factorised", "mirror.observation_negated=[1, 2]", "mirror.action_negated=[0]"]
 READS_IN_AN_UPDATE = {"ppo": 1}
-READS_IN_A_DECISION = {"rainbow": 2, "ddpg": 2, "agent57": 3}
+READS_IN_A_DECISION = {"rainbow": 2, "ddpg": 2, "sac": 2, "agent57": 3}
 
 
 @pytest.fixture(params=[*AGENTS, "continuous ppo"])
 def rig(request, tmp_path):
-    own = {"ddpg": DDPG, "continuous ppo": ["env.id=Pendulum-v1", "length=4"]}.get(request.param, IMAGES)
+    own = {"ddpg": DDPG, "sac": [], "continuous ppo": ["env.id=Pendulum-v1", "length=4"]}.get(
+        request.param, IMAGES
+    )
     return tiny_rig(tmp_path, request.param.split()[-1], *own, "batch_size=4", shards=2)
 
 

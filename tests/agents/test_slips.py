@@ -12,9 +12,10 @@ from rbi.launch.prepare import load_settings
 from rbi.nn.state import export_state, import_state
 from rbi.store.metrics import read_metrics
 from tests.support.agents import decision_of, tiny_rig, variant
+from tests.support.presets import CONTINUOUS_ONLY
 from tests.support.processes import QUICK
 
-DISCRETE = [name for name in AGENTS if name != "ddpg"]
+DISCRETE = [name for name in AGENTS if name not in CONTINUOUS_ONLY]
 
 
 def changing(rig, method, change):
@@ -102,7 +103,7 @@ def test_a_bare_parameter_is_trained_and_schedules_see_the_updates(tmp_path, age
     own.networks.alpha = nn.Parameter(torch.ones(()))
     own.trainer().update(rig.batch(), 7, False)
     assert own.networks.alpha < 1 and own.updates == 7
-    if agent != "ddpg":
+    if agent not in CONTINUOUS_ONLY:
         with torch.no_grad():
             decision_of(own)
         assert own.updates == 10**6

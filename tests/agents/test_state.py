@@ -7,12 +7,13 @@ from rbi.agents.interface import build_agent
 from rbi.nn.state import export_state, import_state
 from tests.support.agents import batch_on, tiny_rig
 from tests.support.own import OWN
+from tests.support.presets import CONTINUOUS_ONLY
 
 CONTINUOUS = [f"env.id={OWN}:Sampled", "env.kwargs={observations: colour, actions: box}"]
 
 
 def image_rig(folder, agent):
-    task = CONTINUOUS if agent == "ddpg" else ["env.kwargs.shape=[40, 40, 1]"]
+    task = CONTINUOUS if agent in CONTINUOUS_ONLY else ["env.kwargs.shape=[40, 40, 1]"]
     return tiny_rig(
         folder, agent, *task, "network.channels=[3, 3, 3]", "network.normalise=true", "batch_size=4"
     )

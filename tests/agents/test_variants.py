@@ -23,6 +23,7 @@ from tests.support.agents import (
     variant,
 )
 from tests.support.envs import PLAYED
+from tests.support.presets import CONTINUOUS_ONLY
 from tests.support.processes import ROOT
 
 SEQUENCES = ["burn_in=20", "length=4", "period=2"]
@@ -84,7 +85,7 @@ def test_boltzmann_players_sample_the_softmax_and_evaluations_stay_greedy(tmp_pa
     assert decision_of(rig.agent, evaluation=True).recorded["behaviour_prob"].min() > 0.99
 
 
-@pytest.mark.parametrize("agent", [name for name in AGENTS if name != "ddpg"])
+@pytest.mark.parametrize("agent", [name for name in AGENTS if name not in CONTINUOUS_ONLY])
 @torch.no_grad()
 def test_every_discrete_agent_explores_by_the_policy_that_a_subclass_gives(tmp_path, agent):
     no_epsilon = [] if agent == "ppo" else ["exploration={kind: schedule, start: 0, end: 0}"]
@@ -175,7 +176,14 @@ OPTIMISERS = {
     ("agent", "name"), [*(("apex", each) for each in OPTIMISERS), *((each, "RMSprop") for each in AGENTS)]
 )
 def test_any_optimiser_steps_and_goes_on_exactly_from_a_checkpoint(tmp_path, agent, name):
-    rig = tiny_rig(tmp_path, agent, *IMAGES * (agent != "ddpg"), "weight_decay=0.1", "batch_size=4", shards=2)
+    rig = tiny_rig(
+        tmp_path,
+        agent,
+        *IMAGES * (agent not in CONTINUOUS_ONLY),
+        "weight_decay=0.1",
+        "batch_size=4",
+        shards=2,
+    )
 
     def make_optimiser(self, parameters, lr, weight_decay):
         return OPTIMISERS[name](parameters, lr=lr, weight_decay=weight_decay)

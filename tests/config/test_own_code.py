@@ -15,6 +15,7 @@ from rbi.store.metrics import MetricsLog
 from tests.support.agents import tiny_rig
 from tests.support.envs import CODED, read_code
 from tests.support.own import OWN, Spy
+from tests.support.presets import CONTINUOUS_ONLY
 from tests.support.processes import ROOT, rbi
 from tests.support.rig import Rig
 
@@ -110,9 +111,11 @@ def test_entry_points_name_an_agent_and_an_encoder(tmp_path, monkeypatch):
     assert (config["agent"], config["network"]["encoder_settings"]) == ("soft_q", {"width": 64, "blocks": 3})
 
 
-@pytest.mark.parametrize("agent", ["r2d2", "ppo", "agent57", "ddpg"])
+@pytest.mark.parametrize("agent", ["r2d2", "ppo", "agent57", "ddpg", "sac"])
 def test_an_encoder_gets_each_part_stacked_and_channels_first_and_is_trained(tmp_path, agent):
-    kwargs = f"env.kwargs={{observations: mixed, actions: {'box' if agent == 'ddpg' else 'discrete'}}}"
+    kwargs = (
+        f"env.kwargs={{observations: mixed, actions: {'box' if agent in CONTINUOUS_ONLY else 'discrete'}}}"
+    )
     own = [f"env.id={OWN}:Sampled", kwargs, f"network.encoder={OWN}:Spy", "batch_size=4"]
     rig = tiny_rig(tmp_path, agent, *own, shards=1)
     spy = next(module for module in rig.agent.networks.modules() if isinstance(module, Spy))

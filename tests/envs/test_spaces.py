@@ -18,13 +18,14 @@ from rbi.rerun.simulation import Simulation
 from rbi.store.shard_file import read_shard
 from tests.support.agents import tiny_rig
 from tests.support.own import OBSERVATIONS, OWN, SHOWN
+from tests.support.presets import CONTINUOUS_ONLY
 
 ONE = np.array([0])
 SUPPORTED = [name for name in OBSERVATIONS if name not in ("text", "sequence", "empty", "huge")]
 
 
 def sampled_rig(folder, agent, observations, *more):
-    kwargs = f"{{observations: {observations}, actions: {'box' if agent == 'ddpg' else 'discrete'}}}"
+    kwargs = f"{{observations: {observations}, actions: {'box' if agent in CONTINUOUS_ONLY else 'discrete'}}}"
     small = ["network.channels=[2, 2, 8]", "batch_size=4", "store.strip_frames=3", "env.frame_stack=2"]
     return tiny_rig(folder, agent, f"env.id={OWN}:Sampled", f"env.kwargs={kwargs}", *small, *more, shards=2)
 
@@ -62,7 +63,7 @@ def test_observations_are_stored_without_loss_and_reach_the_batch(tmp_path, name
     ("agent", "name"),
     [("r2d2", name) for name in SUPPORTED]
     + [(agent, "mixed") for agent in ("apex", "rainbow", "rbi", "rbi_rnn", "ppo", "agent57")]
-    + [("ddpg", name) for name in ("mixed", "colour", "vectors")],
+    + [(agent, name) for agent in CONTINUOUS_ONLY for name in ("mixed", "colour", "vectors")],
 )
 def test_every_part_of_the_observation_counts_in_the_loss(tmp_path, agent, name):
     rig = sampled_rig(tmp_path, agent, name, *["length=4"] * (agent == "ppo"), "network.normalise=true")

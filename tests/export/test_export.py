@@ -124,7 +124,7 @@ def test_each_kind_of_observation_is_exported_with_any_stack_and_read_in_any_lay
 
 
 @pytest.mark.parametrize("observations", ["mixed", "vectors"])
-@pytest.mark.parametrize("preset", ["ddpg-pendulum", "ppo-pendulum"])
+@pytest.mark.parametrize("preset", ["ddpg-pendulum", "ppo-pendulum", "sac-pendulum"])
 def test_parts_and_continuous_actions_are_exported_as_the_environment_has_them(
     tmp_path, monkeypatch, observations, preset
 ):

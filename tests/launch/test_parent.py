@@ -21,6 +21,7 @@ from rbi.store.progress import read_progress
 from rbi.store.run import Run
 from tests.support.agents import scramble
 from tests.support.learning import learner_on
+from tests.support.presets import small_preset
 from tests.support.processes import QUICK, TORCHRUN, folder_content
 
 BRIEF = [*QUICK, "stop.updates=4", "learner.snapshot_updates=2"]
@@ -51,7 +52,7 @@ def assert_same(found, expected, atol=0.0):
 def test_the_learner_its_targets_and_the_players_begin_with_the_weights_of_a_parent_that_has_gone(
     tmp_path, agent
 ):
-    preset = "ddpg-pendulum" if agent == "ddpg" else f"{agent}-cartpole"
+    preset = small_preset(agent)
     parent = with_weights(tmp_path / "parent", preset)
     expected = weights_of(parent, 1)
     settings = load_settings(preset, [f"start_from={parent.path}:1", "seed=5", "player.envs=2"])

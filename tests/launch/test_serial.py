@@ -20,6 +20,7 @@ from rbi.store.checkpoints import valid_checkpoints
 from rbi.store.progress import read_lease, read_progress
 from rbi.store.run import Run
 from rbi.store.tensor_file import read_tensors
+from tests.support.presets import small_preset
 from tests.support.processes import environment, rbi, wait_for
 from tests.support.stored import read_evaluations, stored_run
 
@@ -57,7 +58,7 @@ def test_one_seed_gives_the_same_weights_whatever_the_clocks_say_and_another_doe
 
 @pytest.mark.parametrize("agent", AGENTS)
 def test_every_agent_repeats(tmp_path, agent):
-    preset = "ddpg-pendulum" if agent == "ddpg" else f"{agent}-cartpole"
+    preset = small_preset(agent)
     overrides = [*(BRIEF[:3] if agent == "ppo" else SOON), "players=2", "stop.updates=12"]
     first, second = (train(tmp_path / name, *overrides, preset=preset) for name in "ab")
     assert read_progress(first).updates == 12 and last_weights(first) == last_weights(second)

@@ -17,6 +17,7 @@ from rbi.store.run import Run
 from rbi.store.shard_file import read_shard_meta
 from tests.support.envs import CODED
 from tests.support.learning import learn_until, learner_on
+from tests.support.presets import small_preset
 from tests.support.processes import QUICK, TORCHRUN, environment, rbi, wait_for
 from tests.support.rig import HandPlayer
 from tests.support.two_ranks import gradients
@@ -45,6 +46,10 @@ CASES = {
         "ddpg",
         [*FREE, "player.envs=2", "env.id=Pendulum-v1", "env.max_frames=9", "adam_eps=1e-3"],
     ),
+    "noise for each step": (
+        "sac",
+        [*FREE, "player.envs=2", "env.id=Pendulum-v1", "env.max_frames=9", "adam_eps=1e-3"],
+    ),
     "noise, one stream": ("rainbow", [*FREE, "player.envs=1"]),
     "ppo": ("ppo", ["player.envs=4", "length=6", "epochs=1", "minibatch_steps=1000", "max_lag=99"]),
     "continuous ppo": (
@@ -62,9 +67,7 @@ def trained(tmp_path_factory):
     """Each case has one player, so there are fewer players than ranks."""
     runs = {}
     for case, (agent, overrides) in (CASES | MINIBATCHES).items():
-        settings = load_settings(
-            "ddpg-pendulum" if agent == "ddpg" else f"{agent}-cartpole", [*SMALL, *overrides]
-        )
+        settings = load_settings(small_preset(agent), [*SMALL, *overrides])
         runs[case] = create_run(tmp_path_factory.mktemp("ranks") / "run", settings)
         HandPlayer(runs[case], settings).publish(12)
     command = [*TORCHRUN, "tests.support.two_ranks", str(WATCHED), *(run.path for run in runs.values())]

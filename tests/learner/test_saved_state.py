@@ -158,7 +158,11 @@ def test_trainable_state_that_a_checkpoint_would_miss_is_named_at_the_start(tmp_
 @pytest.mark.parametrize("name", [*AGENTS, "own_agent"])
 def test_the_built_in_agents_and_the_example_are_saved_whole_and_once(name, monkeypatch):
     monkeypatch.setattr("sys.path", list(sys.path))
-    presets = {"ddpg": "ddpg-pendulum", "own_agent": str(ROOT / "examples/own_agent.yaml")}
+    presets = {
+        "ddpg": "ddpg-pendulum",
+        "sac": "sac-pendulum",
+        "own_agent": str(ROOT / "examples/own_agent.yaml"),
+    }
     settings = load_settings(presets.get(name, f"{name}-cartpole"))
     agent = build_agent(settings, probe_spaces(settings.env))
     trainer = agent.trainer()

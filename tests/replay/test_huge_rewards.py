@@ -10,6 +10,7 @@ from rbi.launch.prepare import load_settings, stored_settings
 from rbi.store.progress import read_progress
 from tests.support.agents import tiny_rig
 from tests.support.own import OWN
+from tests.support.presets import CONTINUOUS_ONLY, small_preset
 from tests.support.stored import rewrite, stored_run
 
 BRIEF = ["stop.score=null", "eval.cpu_share=0", "players=1", "replay.min_steps=200"]
@@ -81,10 +82,12 @@ def test_a_run_that_has_stored_one_goes_on(tmp_path, caplog):
 
 @pytest.mark.long
 @pytest.mark.parametrize("spike", [-3e38, 9e14])
-@pytest.mark.parametrize("agent", ["apex", "r2d2", "rainbow", "rbi", "rbi_rnn", "ppo", "agent57", "ddpg"])
+@pytest.mark.parametrize(
+    "agent", ["apex", "r2d2", "rainbow", "rbi", "rbi_rnn", "ppo", "agent57", "ddpg", "sac"]
+)
 def test_no_agent_diverges_on_either_side_of_the_limit(tmp_path, agent, spike):
-    preset = "ddpg-pendulum" if agent == "ddpg" else f"{agent}-cartpole"
-    env = [f"env.id={OWN}:Spiking", f"env.kwargs={{spike: {spike}, continuous: {agent == 'ddpg'}}}"]
+    preset = small_preset(agent)
+    env = [f"env.id={OWN}:Spiking", f"env.kwargs={{spike: {spike}, continuous: {agent in CONTINUOUS_ONLY}}}"]
     on_policy = ["replay.min_steps=0"] * (agent == "ppo")
     run = serial.train(tmp_path, load_settings(preset, [*env, *BRIEF, *on_policy, "stop.updates=10"]))
     assert read_progress(run).updates == 10

@@ -10,17 +10,24 @@ from rbi.agents import class_of
 from rbi.launch.prepare import load_settings
 from rbi.nn.networks import NetworkInputs
 from tests.support.envs import CODED, PLAYED, observation_of
+from tests.support.presets import CONTINUOUS_ONLY, small_preset
 from tests.support.rig import Rig
 from tests.support.windows import window_starts
 
 
 def tiny_rig(folder, agent, *overrides, shards=8):
     """Its weights are large enough that outputs differ from step to step."""
-    own = {"ddpg": [], "ppo": ["network.head=8"]}.get(agent, ["network.head=8", "exploration.hold=1"])
+    own = {"ddpg": [], "sac": [], "ppo": ["network.head=8"]}.get(
+        agent, ["network.head=8", "exploration.hold=1"]
+    )
     tiny = ["network.mlp=[16]", "network.normalise=false", "batch_size=48", *own]
-    small = ["player.envs=3", "player.shard_steps=30", *([] if agent == "ddpg" else [f"env.id={CODED}"])]
+    small = [
+        "player.envs=3",
+        "player.shard_steps=30",
+        *([] if agent in CONTINUOUS_ONLY else [f"env.id={CODED}"]),
+    ]
     small.append("player.precision=float32")  # On any CPU: the tests train the agent that played.
-    preset = "ddpg-pendulum" if agent == "ddpg" else f"{agent}-cartpole"
+    preset = small_preset(agent)
     rig = Rig(folder, load_settings(preset, [*tiny, *small, *overrides]))
     scramble(rig.agent.networks, seed=1)
     rig.play(shards, then_abandon=True)
