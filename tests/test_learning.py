@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from rbi import open_run
 from rbi.agents import AGENTS
 from rbi.agents.interface import build_agent
 from rbi.inspect.verify import verify
@@ -16,6 +17,7 @@ from rbi.store.metrics import read_metrics
 from rbi.store.run import Run
 from rbi.store.snapshots import Snapshot
 from tests.support.envs import CONSTANT, CORRIDOR
+from tests.support.masked import MASKED
 from tests.support.presets import small_preset
 from tests.support.processes import rbi
 from tests.support.stored import read_evaluations
@@ -74,6 +76,27 @@ def test_it_learns_with_a_histogram_and_munchausens_target(tmp_path, agent):
     both = ["histogram={bins: 31, v_min: -3, v_max: 3}", "munchausen.alpha=0.5"]
     run = serial.train(tmp_path / "run", corridor_settings(agent, *both))
     assert read_evaluations(run)[-1].mean > 0.85
+
+
+@pytest.mark.parametrize(
+    ("agent", "actions", "updates"),
+    [
+        pytest.param("apex", "parts", 400, marks=pytest.mark.long),
+        ("ppo", "many_parts", 70),
+        pytest.param("ppo", "grid", 25, marks=pytest.mark.long),
+        *(
+            pytest.param(agent, "parts", 1000, marks=pytest.mark.long)
+            for agent in ("r2d2", "rainbow", "rbi", "rbi_rnn", "agent57")
+        ),
+    ],
+)
+def test_it_learns_each_part_of_an_action_under_a_mask(tmp_path, agent, actions, updates):
+    """Perfect play scores 6, and chance under 4. A masked action would earn 5 at once."""
+    task = [f"env.id={MASKED}", f"env.kwargs.actions={actions}", "env.action_mask=action_mask"]
+    settings = corridor_settings(agent, *task, "env.info_keys=[illegal]", f"stop.updates={updates}")
+    run = serial.train(tmp_path / "run", settings)
+    assert untrained_score(run, settings) < 4.5 and 5.5 < read_evaluations(run)[-1].mean <= 6
+    assert not any(episode.fields["info/illegal"].any() for episode in open_run(run.path).episodes()[::10])
 
 
 def test_a_time_limit_is_not_the_end_of_the_value(tmp_path):

@@ -5,37 +5,37 @@ al., "Batch Size-Invariance for Policy Optimization"), and corrects for mu, the 
 V-trace (Espeholt et al., "IMPALA"). With mu = pi_old that is the paper's PPO.
 """
 
+import contextlib
 import json
 import math
 from typing import ClassVar, NamedTuple, Self
 
-import numpy as np
 import torch
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from rbi.agents import keys
-from rbi.agents.checks import checked_loss, read_with_policy, require_shape
-from rbi.agents.details import brief
-from rbi.agents.exploration import sample_actions
-from rbi.agents.interface import Actor, Agent, Batch, Decision, Loss, Percept, Seat, Standing, Trainer, Update
+from rbi.agents.checks import checked_loss, require_shape
+from rbi.agents.interface import Actor, Agent, Batch, Loss, Percept, Seat, Trainer, Update
+from rbi.agents.ppo_actors import GaussianActor, PartsActor, SamplingActor
 from rbi.agents.settings import BuiltInSettings
 from rbi.agents.training import optimiser_for, read_means
 from rbi.config.settings import LearnerSettings, PlayerSettings, ReplaySettings, StoreSettings
 from rbi.config.sources import flatten
 from rbi.nn import ranks
-from rbi.nn.heads import GaussianHead, PlainHead
+from rbi.nn.heads import CombinationsHead, GaussianHead, PlainHead
 from rbi.nn.inputs import Inputs, make_inputs
 from rbi.nn.networks import MakeHead, Network
 from rbi.nn.settings import NetworkSettings
 from rbi.nn.trunks import make_trunk
-from rbi.rl.distributions import Categorical, ClippedGaussian, Distribution
+from rbi.rl.distributions import Categorical, Categoricals, ClippedGaussian, Distribution
 from rbi.rl.losses import clipped_objective, regression_losses
+from rbi.rl.masks import masked
 from rbi.rl.rewards import training_rewards
 from rbi.rl.schedules import linear
 from rbi.rl.traces import v_trace_advantages
 from rbi.rl.window import Window
-from rbi.spaces.description import Spaces
+from rbi.spaces.description import ACTION_MASK, Spaces
 
 # key: (the values that PPO allows, why)
 _FIXED: dict[str, tuple[tuple[object, ...], str]] = {
@@ -50,7 +50,7 @@ _FIXED: dict[str, tuple[tuple[object, ...], str]] = {
 
 
 class PPOSettings(BuiltInSettings):
-    action_kind: ClassVar[str] = "either"
+    action_kind: ClassVar[str] = "any"
 
     gamma: keys.Discount = 0.99
     gae_lambda: float = Field(0.95, ge=0, le=1, description="How far advantages look ahead.")
@@ -117,10 +117,11 @@ class Iteration(NamedTuple):
 
     inputs: Tensor  # [N, ...], stacked and scaled.
     action: Tensor
-    old_log_policy: Tensor  # [N, A], or for continuous actions [N, 2 A]: means, then log deviations.
+    old_log_policy: Tensor  # [N, A], or whatever else `PPO.distribution` takes for a policy.
     ratio: Tensor  # rho = min(1, pi_old(a) / mu(a))
     advantage: Tensor  # Standardised over the iteration.
     target: Tensor  # For V.
+    action_mask: Tensor | None = None  # With `env.action_mask`. The policy's head applies it.
 
 
 class PPO(Agent):
@@ -135,7 +136,10 @@ class PPO(Agent):
 
     def __init__(self, settings: PPOSettings, spaces: Spaces) -> None:
         super().__init__(settings, spaces)
-        self.distribution = (Categorical if spaces.discrete else ClippedGaussian)(spaces.action_size)
+        if spaces.action_kind == "multi_discrete":
+            self.distribution = Categoricals(spaces.action_parts)
+        else:
+            self.distribution = (Categorical if spaces.discrete else ClippedGaussian)(spaces.action_size)
         self.inputs = make_inputs(spaces, settings.network)
         self.policy = self.make_network(self.make_head)
         self.value = self.make_network(self.make_value_head)
@@ -148,11 +152,13 @@ class PPO(Agent):
         return Network(self.spaces, make_trunk(self.spaces, self.settings.network), make_head)
 
     def make_head(self, size: int) -> nn.Module:
-        """pi(a | s): its logits, or a Gaussian's means and then its log deviations."""
-        settings = self.settings
-        if self.spaces.discrete:
-            return PlainHead(size, self.spaces.action_size, settings.network)
-        return GaussianHead(size, self.spaces.action_size, settings.network, settings.first_deviation)
+        """pi(a | s): logits of the action or of its parts, or a Gaussian's means and log deviations."""
+        settings, spaces = self.settings, self.spaces
+        if spaces.continuous:
+            return GaussianHead(size, spaces.action_size, settings.network, settings.first_deviation)
+        if spaces.discrete and spaces.action_parts:
+            return CombinationsHead(size, spaces.action_parts, settings.network)
+        return PlainHead(size, self.distribution.size, settings.network)
 
     def make_value_head(self, size: int) -> nn.Module:
         """V(s), as [..., 1]."""
@@ -160,7 +166,7 @@ class PPO(Agent):
 
     def intended_policy(self, percept: Percept, memory: Tensor) -> tuple[Tensor, Tensor]:
         outputs = self.policy.feed_forward(self.inputs(percept.observations)[0])
-        return self.distribution.intended(outputs), memory
+        return self.distribution.intended(masked(outputs, percept.action_mask)), memory
 
     def exploring_policy(self, policy: Tensor) -> Tensor:
         """mu, which training players sample. It is pi: probabilities [K, A], or a Gaussian [K, 2 A]."""
@@ -200,59 +206,12 @@ class PPO(Agent):
         return Loss(-objective + value_loss - settings.entropy_bonus * entropy, metrics=metrics)
 
     def actor(self, seat: Seat) -> Actor:
-        return (SamplingActor if self.spaces.discrete else GaussianActor)(self, seat)
+        if self.spaces.continuous:
+            return GaussianActor(self, seat)
+        return SamplingActor(self, seat) if self.spaces.discrete else PartsActor(self, seat)
 
     def trainer(self) -> Trainer:
         return PPOTrainer(self)
-
-
-class SamplingActor:
-    def __init__(self, agent: PPO, seat: Seat) -> None:
-        self._agent = agent
-        self._seat = seat
-
-    def act(self, percept: Percept, memory: Tensor, standing: Standing) -> Decision:
-        agent = self._agent
-        agent.updates = standing.updates
-        intended, _ = agent.intended_policy(percept, memory)
-        followed = intended if self._seat.evaluation else agent.exploring_policy(intended)
-        policy, acting = read_with_policy(agent, [intended], followed)
-        action, probability = sample_actions(acting, self._seat.rng)
-        details = brief("policy", policy)
-        if self._seat.explain:
-            value = agent.value.feed_forward(agent.inputs(percept.observations)[0]).squeeze(-1)
-            details = {"policy": policy, "acting_policy": acting, "value": value.cpu().numpy()}
-        return Decision(action, {"behaviour_prob": probability}, memory, np.zeros(len(action)), details)
-
-
-class GaussianActor:
-    """An evaluation takes the mean, and so with a probability of 1."""
-
-    def __init__(self, agent: PPO, seat: Seat) -> None:
-        self._agent = agent
-        self._seat = seat
-        self._gaussian = ClippedGaussian(agent.spaces.action_size)
-
-    def act(self, percept: Percept, memory: Tensor, standing: Standing) -> Decision:
-        agent, gaussian, count = self._agent, self._gaussian, len(percept.envs)
-        agent.updates = standing.updates
-        inputs = agent.inputs(percept.observations)[0]
-        policy = agent.policy.feed_forward(inputs)
-        require_shape(agent, "what make_head's module gives for one step", policy, [count, gaussian.size])
-        if self._seat.evaluation:
-            action, log_prob = agent.intended_policy(percept, memory)[0].cpu(), torch.zeros(count)
-        else:
-            followed = agent.exploring_policy(policy)
-            require_shape(agent, "the policy", followed, policy.shape)
-            followed = followed.cpu()
-            noise = self._seat.rng.standard_normal((count, agent.spaces.action_size), np.float32)
-            action = gaussian.draw(followed, torch.from_numpy(noise))
-            log_prob = gaussian.log_prob(followed, action)
-        details = (
-            {"value": agent.value.feed_forward(inputs)[:, 0].cpu().numpy()} if self._seat.explain else {}
-        )
-        recorded = {"behaviour_log_prob": log_prob.numpy()}
-        return Decision(action.numpy(), recorded, memory, np.zeros(count), details)
 
 
 class PPOTrainer(Trainer):
@@ -275,7 +234,7 @@ class PPOTrainer(Trainer):
         for _ in range(settings.epochs):
             order = torch.randperm(count, device=iteration.action.device)
             for chosen in order.tensor_split(minibatches):
-                measures = self.mean_losses(Iteration(*(part.index_select(0, chosen) for part in iteration)))
+                measures = self.mean_losses(_rows(iteration, chosen))
                 self.optimiser.minimise(measures["loss"])
                 measured.append(torch.stack(list(measures.values())).detach())
         means = dict(zip(measures, torch.stack(measured).mean(0), strict=True))
@@ -289,22 +248,32 @@ class PPOTrainer(Trainer):
         agent = self._agent
         valid = batch.acted[:-1].flatten().nonzero()[:, 0]  # The one read from the device: how many they are.
         inputs = agent.inputs(batch.observations)  # [L + 1, B, ...]
-        policy = agent.distribution.policy(self._in_parts(agent.policy, inputs[:-1]))
+        masks = batch.fields[ACTION_MASK][:-1] if agent.settings.env.action_mask else None
+        policy = agent.distribution.policy(masked(self._in_parts(agent.policy, inputs[:-1]), masks))
         values = self._in_parts(agent.value, inputs).squeeze(-1)
         action = batch.fields["action"][:-1]
-        action = action.long() if agent.spaces.discrete else action
+        action = action if agent.spaces.continuous else action.long()
         ratios = self._ratios(agent.distribution.log_prob(policy, action), batch).clamp(max=1)
         advantages, targets = agent.targets(batch, values, ratios)
         for each in (advantages, targets):
             require_shape(agent, "each of what targets returns", each, ratios.shape)
-        parts = (inputs[:-1], action, policy, ratios, advantages, targets)
-        steps = Iteration(*(part.flatten(0, 1).index_select(0, valid) for part in parts))
+        parts = (
+            inputs[:-1],
+            action,
+            policy,
+            ratios,
+            advantages,
+            targets,
+            *([] if masks is None else [masks]),
+        )
+        steps = _rows(Iteration(*(part.flatten(0, 1) for part in parts)), valid)
         return steps._replace(advantage=ranks.standardised(steps.advantage))
 
     def mean_losses(self, steps: Iteration) -> dict[str, Tensor]:
         """`loss` is minimised. The others are metrics."""
         agent = self._agent
-        loss = agent.loss(steps, agent.policy.trunk(steps.inputs), agent.value.trunk(steps.inputs))
+        with _masking(agent.policy.head, steps.action_mask):
+            loss = agent.loss(steps, agent.policy.trunk(steps.inputs), agent.value.trunk(steps.inputs))
         per_step, _, metrics = checked_loss(agent, loss, steps.ratio.shape, len(steps.action))
         count = ranks.average_count(steps.action)
         measures = {
@@ -323,3 +292,14 @@ class PPOTrainer(Trainer):
         """No more at once than a minibatch, which is what the device is sized for."""
         parts = inputs.flatten(0, 1).split(self._agent.settings.minibatch_steps)
         return torch.cat([network.feed_forward(part) for part in parts]).unflatten(0, inputs.shape[:2])
+
+
+def _rows(steps: Iteration, chosen: Tensor) -> Iteration:
+    return Iteration._make(None if part is None else part.index_select(0, chosen) for part in steps)
+
+
+def _masking(head: nn.Module, mask: Tensor | None) -> contextlib.AbstractContextManager[object]:
+    """In the head itself, or a subclass's loss would compare an unmasked pi with a masked pi_old."""
+    if mask is None:
+        return contextlib.nullcontext()
+    return head.register_forward_hook(lambda head, features, logits: masked(logits, mask))

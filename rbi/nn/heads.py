@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -51,6 +52,22 @@ class DuelingHead(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         advantage = self.advantage(features)
         return self.value(features) + advantage - advantage.mean(features.ndim - 1, keepdim=True)
+
+
+class CombinationsHead(nn.Module):
+    """Logits for each part of an action, added up for each combination. So the parts are independent."""
+
+    takes: Tensor
+
+    def __init__(self, size: int, parts: Shape, settings: NetworkSettings) -> None:
+        super().__init__()
+        self.parts = PlainHead(size, sum(parts), settings)
+        choices = np.indices(parts).reshape(len(parts), -1)
+        takes = np.hstack([np.eye(count)[each] for each, count in zip(choices, parts, strict=True)])
+        self.register_buffer("takes", torch.tensor(takes).float(), persistent=False)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return nn.functional.linear(self.parts(features), self.takes)
 
 
 class GaussianHead(nn.Module):

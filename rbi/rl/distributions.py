@@ -1,6 +1,8 @@
 """Families of policies. A policy is a tensor [..., size] of parameters, which its family gives a meaning."""
 
+import itertools
 import math
+from collections.abc import Sequence
 from typing import Protocol
 
 import torch
@@ -55,6 +57,36 @@ class Categorical:
 
     def kl(self, old: Tensor, new: Tensor) -> Tensor:
         return (old.exp() * (old - new)).sum(-1)
+
+
+class Categoricals(Categorical):
+    """One for each part of an action, end to end. An action is each part's choice."""
+
+    def __init__(self, parts: Sequence[int]) -> None:
+        super().__init__(sum(parts))
+        self._groups = [(len(list(same)), choices) for choices, same in itertools.groupby(parts)]
+
+    def policy(self, outputs: Tensor) -> Tensor:
+        return torch.cat([group.log_softmax(-1).flatten(-2) for group in self._grouped(outputs)], -1)
+
+    def intended(self, outputs: Tensor) -> Tensor:
+        return self.policy(outputs).exp()
+
+    def draw(self, policy: Tensor, noise: Tensor) -> Tensor:
+        """The action [..., parts] that a standard Gumbel `noise` [..., size] leads to."""
+        return torch.cat([group.argmax(-1) for group in self._grouped(policy + noise)], -1)
+
+    def log_prob(self, policy: Tensor, action: Tensor) -> Tensor:
+        choices = action.long().split([parts for parts, _ in self._groups], -1)
+        return torch.cat(list(map(pick, self._grouped(policy), choices)), -1).sum(-1)
+
+    def entropy(self, policy: Tensor) -> Tensor:
+        return -(policy.exp() * policy).sum(-1)
+
+    def _grouped(self, values: Tensor) -> list[Tensor]:
+        """[..., parts, choices] for neighbours of one size, which then take one operation."""
+        pieces = values.split([parts * choices for parts, choices in self._groups], -1)
+        return [piece.unflatten(-1, shape) for piece, shape in zip(pieces, self._groups, strict=True)]
 
 
 class ClippedGaussian:

@@ -23,6 +23,7 @@ VARIANTS = {
     "rbi": ["rbi", "munchausen.alpha=0.9", "exploration.random_warmup=0"],
     "rbi_rnn": ["rbi_rnn"],
     "agent57": ["agent57"],
+    "ppo": ["ppo", "batch_size=12", "length=4"],
 }
 each_agent = pytest.mark.parametrize("arguments", VARIANTS.values(), ids=VARIANTS)
 
@@ -137,6 +138,18 @@ def test_a_subclass_that_knows_of_no_mask_obeys_it(tmp_path):
     assert not game["info/illegal"].any() and abs(game["value"]).max() < 25
 
 
+def test_a_ppo_subclasss_own_loss_and_exploration_meet_the_mask(tmp_path):
+    def loss(self, steps, policy_features, value_features):
+        log_policy = self.policy.head(policy_features).log_softmax(-1)
+        moved = (log_policy.exp() - steps.old_log_policy.exp()).abs().sum(-1)
+        return extend.Loss(0 * moved, metrics={"moved": moved})
+
+    rig = masked_rig(tmp_path, *VARIANTS["ppo"])
+    agent = variant(rig, loss=loss, exploring_policy=lambda self, policy: 0.5 * policy + 0.1)
+    assert agent.trainer().update(rig.batch(), 1, True).metrics["moved"] < 1e-5
+    assert not played(agent)["info/illegal"].any()
+
+
 def test_an_own_actor_that_takes_a_masked_action_is_named(tmp_path):
     class Stubborn:
         def act(self, percept, memory, standing):
@@ -156,7 +169,7 @@ def test_q_agents_choose_among_the_allowed_combinations(tmp_path, actions):
     assert len({action for episode in episodes for action in episode.actions.tolist()}) >= 6
 
 
-@pytest.mark.parametrize("agent", ["apex", "rbi_rnn", "agent57"])
+@pytest.mark.parametrize("agent", ["apex", "rbi_rnn", "agent57", "ppo"])
 def test_an_exported_policy_takes_a_mask(tmp_path, agent):
     agent = masked_rig(tmp_path, agent).agent
     scramble(agent.networks, seed=2)
