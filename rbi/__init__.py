@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from rbi.errors import RunError, UsageError
     from rbi.policy import Policy, load_policy
     from rbi.training import train
+    from rbi.writing import write_run
 
 __version__ = "0.1.0"
 
@@ -21,6 +22,7 @@ __all__ = [
     "load_policy",
     "open_run",
     "train",
+    "write_run",
 ]
 
 _MODULES = {
@@ -29,6 +31,7 @@ _MODULES = {
     "Policy": "policy",
     "load_policy": "policy",
     "train": "training",
+    "write_run": "writing",
 }
 
 

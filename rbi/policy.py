@@ -14,6 +14,7 @@ import torch
 
 from rbi.agents.interface import Agent, Percept, Seat, Standing
 from rbi.config.bundled import locate_run
+from rbi.envs.absent import OnlySpaces
 from rbi.envs.make import check_unchanged
 from rbi.envs.masks import as_mask, find_mask
 from rbi.envs.normalisers import observations_counted
@@ -42,7 +43,8 @@ class Policy:
         self._agent = agent
         self._standing = Standing(snapshot.updates, snapshot.env_steps)
         check_unchanged(agent.settings.env, run.spaces)
-        with contextlib.closing(self.make_env()) as env:
+        is_absent = agent.settings.env.is_absent
+        with contextlib.closing(OnlySpaces.of(run.spaces) if is_absent else self.make_env()) as env:
             self._translator = Translator(env, agent.settings.env, run.spaces)
             self._is_atari = isinstance(env, AtariEnv)
         set_precision(agent.networks, agent.settings.player.precision)

@@ -39,7 +39,10 @@ def resolve_settings(tree: Tree, overrides: Sequence[str], *nearby: Path) -> Age
     runs = dict.fromkeys(os.path.abspath(locate_run(Path(name))) for name in settings.offline.runs)
     offline = settings.offline.model_copy(update={"runs": tuple(runs)})
     start_from = settings.start_from and _in_full(settings.start_from)
-    return settings.model_copy(update={"env": env, "offline": offline, "start_from": start_from})
+    evaluation = settings.eval.model_copy(update={"cpu_share": 0.0}) if env.is_absent else settings.eval
+    return settings.model_copy(
+        update={"env": env, "offline": offline, "start_from": start_from, "eval": evaluation}
+    )
 
 
 def _in_full(start_from: str) -> str:

@@ -32,7 +32,7 @@ from rbi.store.run import Run
 
 log = logging.getLogger(__name__)
 
-_LOG_SECONDS = 15
+LOG_SECONDS = 15
 
 
 def train(
@@ -54,18 +54,22 @@ def train(
         raise UsageError("config names a preset or a YAML file, and overrides is a dictionary of settings.")
     path = expand_home(Path(run))
     source = None if config is None else os.fspath(config)
-    plain = functools.partial(_plain, serial=serial)
-    words = [
-        f"{key}={json.dumps(x, ensure_ascii=False, default=plain)}" for key, x in (overrides or {}).items()
-    ]
-    with _logging_to_stderr(verbose), _passing_signals_on(), generators.restoring():
+    words = override_words(overrides, serial)
+    with logging_to_stderr(verbose), _passing_signals_on(), generators.restoring():
         settings = prepare.settings_for(path, source, [*words, *_python_path(path, source, words)])
         if serial:
             with _restoring_torch():
                 serially.train(path, settings)
         else:
-            local.train(path, settings, functools.partial(_log_progress, Interval(_LOG_SECONDS)))
+            local.train(path, settings, functools.partial(_log_progress, Interval(LOG_SECONDS)))
     return StoredRun(Run.open(path))
+
+
+def override_words(overrides: Mapping[str, Any] | None, serial: bool) -> list[str]:
+    plain = functools.partial(_plain, serial=serial)
+    return [
+        f"{key}={json.dumps(x, ensure_ascii=False, default=plain)}" for key, x in (overrides or {}).items()
+    ]
 
 
 def _plain(value: Any, serial: bool) -> Any:
@@ -111,7 +115,7 @@ class _ToRoot(logging.Handler):
 
 
 @contextlib.contextmanager
-def _logging_to_stderr(verbose: bool) -> Iterator[None]:
+def logging_to_stderr(verbose: bool) -> Iterator[None]:
     """A program that has set logging up keeps its own handlers."""
     logger = logging.getLogger("rbi")
     level, propagate = logger.level, logger.propagate

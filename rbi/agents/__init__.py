@@ -9,6 +9,7 @@ from typing import Any
 from rbi.agents.settings import AgentSettings, BuiltInSettings, QSettings, ValueSettings
 from rbi.config import own_code
 from rbi.config.section import Section
+from rbi.config.settings import IMPORTED
 from rbi.config.validation import validate
 from rbi.errors import UsageError, suggestion
 from rbi.machine.identity import is_supervised
@@ -52,6 +53,11 @@ def parse_settings(tree: Mapping[str, Any]) -> AgentSettings:
     """Check settings against the type of the agent that they name."""
     if not (name := str(tree.get("agent") or "")):
         raise UsageError(f"'agent' must be set. The agents are: {', '.join(AGENTS)}.")
+    if name == IMPORTED:
+        raise UsageError(
+            "This run holds imported episodes, and has no agent. "
+            "`rbi train CONFIG --run NEW --data RUN` learns from them."
+        )
     if name.lower() in AGENTS:
         name = name.lower()
         kind = AGENTS[name]

@@ -73,6 +73,8 @@ class AgentSettings(Settings):
     """The agent's class, as `module:name`, where `agent` does not name it."""
     action_kind: ClassVar[str] = "discrete"
     """Or "continuous", "either" of those two, or "any", which takes in "multi_discrete"."""
+    needs_data: ClassVar[bool] = False
+    """Set by an offline agent, which has nothing to learn without `offline.runs`."""
 
     gamma: keys.Discount = 0.99
     reward_clip: keys.RewardClip = None

@@ -7,7 +7,19 @@ from typing import Annotated
 import typer
 
 from rbi import __version__
-from rbi.cli import cluster, episodes, inspecting, output, packing, replaying, report, running, sharing, study
+from rbi.cli import (
+    cluster,
+    episodes,
+    importing,
+    inspecting,
+    output,
+    packing,
+    replaying,
+    report,
+    running,
+    sharing,
+    study,
+)
 from rbi.cli.arguments import Command
 from rbi.cli.mistakes import Group
 from rbi.errors import RunError, UsageError
@@ -20,13 +32,14 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+_NAMES = {"evaluate": "eval", "import_dataset": "import"}  # Python has these words for itself.
 for _command in (
     *(running.train, cluster.submit, study.sweep, running.init, running.learn, running.play, running.stop),
     *(inspecting.status, running.evaluate, sharing.view, episodes.episodes, episodes.show),
-    *(replaying.replay, replaying.demo, report.report, sharing.export),
+    *(replaying.replay, replaying.demo, report.report, sharing.export, importing.import_dataset),
     *(inspecting.verify, packing.pack, inspecting.configs, cluster.doctor, running.bench),
 ):
-    app.command("eval" if _command is running.evaluate else None, cls=Command)(_command)
+    app.command(_NAMES.get(_command.__name__), cls=Command)(_command)
 
 
 def _print_version(asked: bool) -> None:

@@ -11,6 +11,10 @@ from rbi.config.slurm import SlurmSettings
 
 STANDARD_STICKINESS = 0.25
 MOST_INFO_KEYS = 200
+NO_ENV = "none"
+"""The `env.id` of a run that has only data."""
+IMPORTED = "imported"
+"""The `agent` of a run whose episodes were played elsewhere."""
 SWITCH_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 BatchSize = Annotated[int, Field(ge=1, le=1_000_000, description="Windows in one update.")]
@@ -45,7 +49,9 @@ class Wrapper(Section):
 
 
 class EnvSettings(Section):
-    id: str = Field(min_length=1, description="A Gymnasium id, module:Id, or a factory as module:name.")
+    id: str = Field(
+        min_length=1, description="A Gymnasium id, module:Id, or a factory as module:name. none: only --data."
+    )
     kwargs: dict[str, JsonValue] = Field({}, description="Arguments for the environment. Not for Atari.")
     wrappers: tuple[Wrapper, ...] = Field(
         (), description="Import paths, or {id, kwargs} each, the innermost first. Not for Atari."
@@ -128,6 +134,10 @@ class EnvSettings(Section):
         if self.action_mask and self.action_repeat > 1:
             raise ValueError("action_mask needs action_repeat=1, since a repeated action may become illegal")
         return self
+
+    @property
+    def is_absent(self) -> bool:
+        return self.id == NO_ENV
 
     def first_changed(self, *keys: str) -> str | None:
         """The first of these keys that is not at its default."""
@@ -319,6 +329,10 @@ class Settings(Section):
 
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
+        if self.env.is_absent and self.offline.runs and not self.offline.only:
+            raise ValueError("With env.id=none no player can play, so give --data, and not --warm-start")
+        if self.env.is_absent and self.stop.score is not None:
+            raise ValueError("stop.score needs evaluations, but env.id is none. Set stop.score=null")
         if self.stop.score is not None and self.eval.cpu_share == 0:
             raise ValueError("stop.score needs evaluations, but eval.cpu_share is 0. Set stop.score=null")
         if self.replay.steps < 2 * self.player.shard_steps:

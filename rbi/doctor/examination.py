@@ -71,7 +71,11 @@ def _judge_likely_run(path: Path, folder: Path) -> Iterator[Finding]:
 def _judge_run(path: Path, folder: Path, config: str | None, overrides: Sequence[str]) -> Iterator[Finding]:
     is_run = Run.exists(path)
     settings = prepare.settings_for(path, config or (None if is_run else DEFAULT_CONFIG), overrides)
-    spaces = Run.open(path).spaces if is_run else probe_spaces(settings.env, for_new_run=True)
+    spaces = (
+        Run.open(path).spaces
+        if is_run
+        else probe_spaces(settings.env, prepare.inherited_spaces(settings), for_new_run=True)
+    )
     settings.check_spaces(spaces)
     estimate = Estimate(settings, spaces)
     memory = estimate.memory()

@@ -10,6 +10,7 @@ import gymnasium
 from rbi.config import own_code
 from rbi.config.settings import EnvSettings
 from rbi.envs import atari, atari_rules, minatar, old_gym
+from rbi.envs.absent import require_env
 from rbi.envs.display import replace_dummy_driver
 from rbi.envs.normalisers import apply_state, layers
 from rbi.errors import UsageError, suggestion
@@ -20,6 +21,7 @@ gymnasium.register("rbi/DeepSea-v0", entry_point="rbi.envs.deep_sea:DeepSea")
 
 
 def build_env(settings: EnvSettings, state: WrapperState = UNTOUCHED) -> gymnasium.Env:
+    require_env(settings)
     replace_dummy_driver()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)

@@ -81,7 +81,7 @@ class GymEnv:
             self.worn_out = self._closed = False
             self._episodes = 0
         self._episodes += 1
-        self._seed = UNKNOWN if seed is None else seed
+        self._seed = UNKNOWN if seed is None or seed >= 2**63 else seed  # A `Call` holds no larger one.
         self._steps = 0
         observation, info = checked_reset(self._call(RESET, lambda: self.env.reset(seed=seed)))
         self._lives = info.get("lives", 0)

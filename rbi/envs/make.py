@@ -8,7 +8,7 @@ from typing import NamedTuple
 import gymnasium
 
 from rbi.config.settings import EnvSettings
-from rbi.envs import atari, atari_rules, declared, gym, minatar, trial
+from rbi.envs import absent, atari, atari_rules, declared, gym, minatar, trial
 from rbi.envs.atari_envs import AtariEnvs
 from rbi.envs.atari_game import FRAME_SKIP
 from rbi.envs.atari_workers import ParallelAtariEnvs
@@ -54,6 +54,8 @@ def probe(settings: EnvSettings, stored: Spaces | None = None, *, for_new_run: b
 
     Images are read the same way round as in `stored`, the spaces of a run.
     """
+    if settings.is_absent:
+        return Probed(absent.spaces_of_data(settings, stored), [])
     if rom := atari.find_rom(settings.id):
         return Probed(atari.atari_spaces(rom, settings), [])
     if key := settings.first_changed("sticky_actions", "noop_max", "full_action_space", "frame_size", "crop"):

@@ -13,15 +13,24 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces as gym_spaces
 
+from rbi.config.settings import EnvSettings
+from rbi.config.validation import validate_section
 from rbi.envs import declared
+from rbi.envs.spec import spec_of
 from rbi.errors import UsageError
 from rbi.export.destination import import_extra, make_folder
 from rbi.inspect.declared import declared_spaces
 from rbi.inspect.episode import Episode
-from rbi.spaces.description import Spaces
+from rbi.spaces.description import ACTION_MASK, Spaces
 from rbi.spaces.packing import Packing
 from rbi.store.run import Run
 from rbi.store.shard import INFO_PREFIX
+
+OWN_METADATA = "rbi"
+"""The key under which a data set has its run's `env` settings, of which a spec cannot say all."""
+LIFE_LOST = "life_lost"
+"""The key of `infos` for that field."""
+ESCAPED_SLASH = "%2F"
 
 _ID = re.compile(r"([A-Za-z0-9_-]{2,}/)*[A-Za-z0-9_-]+-v[0-9]+")
 _BATCH_BYTES = 64 << 20
@@ -63,6 +72,8 @@ def write_minari(
     minari = importlib.import_module("minari")
     make_folder(root)
     spaces = declared_spaces(run) if env_terms else run.spaces.undeclared()
+    env = validate_section(run.manifest.config["env"], EnvSettings, "env.", str(run.path))
+    state = run.spaces.wrapper_state
     os.environ["MINARI_DATASETS_PATH"] = str(root.absolute())  # Minari takes no argument for it.
     try:
         with warnings.catch_warnings():
@@ -76,10 +87,16 @@ def write_minari(
                 description=_description(run, env_terms),
                 jpeg_encoding=False,  # Its default is lossy.
             )
+            own = {"env": env.model_dump(mode="json"), "wrapper_state": state.model_dump(mode="json")}
+            # Given to the function above, a spec would be built, which runs the environment's code.
+            spec = {} if env.is_absent else {"env_spec": spec_of(env, state).to_json()}
+            dataset.storage.update_metadata({OWN_METADATA: own, **spec})
             batch = []
             size = 0
             for done, episode in enumerate(episodes, 1):
-                batch.append(minari.data_collector.EpisodeBuffer(**_arrays_of(episode, spaces)))
+                batch.append(
+                    minari.data_collector.EpisodeBuffer(**_arrays_of(episode, spaces, env.action_mask))
+                )
                 size += len(episode.observations) * sum(part.bytes for part in run.spaces.parts)
                 if size >= _BATCH_BYTES or done == len(episodes):
                     dataset.update_dataset_from_buffer(batch)
@@ -91,7 +108,7 @@ def write_minari(
         raise
 
 
-def _arrays_of(episode: Episode, spaces: Spaces) -> dict[str, Any]:
+def _arrays_of(episode: Episode, spaces: Spaces, mask_key: str | None) -> dict[str, Any]:
     steps = len(episode.observations) - 1  # Minari needs the observation after each step.
     fields = episode.window(0, steps)  # `episode.fields` would keep them all in memory.
     terminations, truncations = fields["terminated"], fields["truncated"].copy()
@@ -101,6 +118,10 @@ def _arrays_of(episode: Episode, spaces: Spaces) -> dict[str, Any]:
         for name, values in fields.items()
         if name.startswith(INFO_PREFIX)
     }
+    if fields["life_lost"].any():
+        infos[LIFE_LOST] = np.insert(fields["life_lost"], 0, False)
+    if mask_key:
+        infos[mask_key] = _by_part(episode.window(0, steps + 1)[ACTION_MASK], spaces)
     return {
         "seed": episode.seed if episode.whole else None,
         "observations": _for_hdf5(Packing(spaces).restore(episode.observations.packed(slice(None)))),
@@ -110,6 +131,15 @@ def _arrays_of(episode: Episode, spaces: Spaces) -> dict[str, Any]:
         "truncations": truncations,
         "infos": _for_hdf5(infos),
     }
+
+
+def _by_part(masks: np.ndarray, spaces: Spaces) -> np.ndarray:
+    """As environments give them: a value for each choice of each part, and not for each combination."""
+    if not (spaces.discrete and spaces.action_parts):
+        return masks
+    grid = masks.reshape(-1, *spaces.action_parts)
+    axes = range(1, grid.ndim)
+    return np.concatenate([grid.any(tuple(other for other in axes if other != axis)) for axis in axes], 1)
 
 
 def _description(run: Run, env_terms: bool) -> str:
@@ -128,5 +158,7 @@ def _description(run: Run, env_terms: bool) -> str:
 def _for_hdf5(nested: Any) -> Any:
     """Observations or their space, with names that it can hold. To HDF5, a slash is a group."""
     if isinstance(nested, dict | gym_spaces.Dict):
-        return type(nested)([(str(key).replace("/", "%2F"), _for_hdf5(each)) for key, each in nested.items()])
+        return type(nested)(
+            [(str(key).replace("/", ESCAPED_SLASH), _for_hdf5(each)) for key, each in nested.items()]
+        )
     return type(nested)(map(_for_hdf5, nested)) if isinstance(nested, tuple | gym_spaces.Tuple) else nested

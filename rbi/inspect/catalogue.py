@@ -14,7 +14,7 @@ from rbi.inspect.shards import OnProgress, ShardReader
 from rbi.inspect.table import ENDINGS, Column, Row, Within
 from rbi.store.heartbeat import players_in_play
 from rbi.store.run import Run
-from rbi.store.shard import INFO_PREFIX
+from rbi.store.shard import INFO_PREFIX, SEED_LIMIT
 from rbi.store.trajectories import deleted_below
 
 __all__ = ["SORT_KEYS", "Catalogue", "Query"]
@@ -160,7 +160,7 @@ class Catalogue:
             Summary(
                 *(each.id, each.score, each.length, each.player, each.weights, each.epsilon),
                 each.ending or ("playing" if each.player in in_play.get(kind, ()) else "abandoned"),
-                *(each.seed, kind, not each.first_step),
+                *(each.seed and each.seed % SEED_LIMIT, kind, not each.first_step),
             )
             for _, kind, each in rows
         ]

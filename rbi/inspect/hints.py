@@ -13,6 +13,11 @@ def empty_run_hint(run: Run, now: Survey) -> str | None:
     if now.updates:
         return None
     path = shlex.quote(os.fsencode(run.path).decode(errors="replace"))
+    if imported := run.manifest.imported:
+        return (
+            f"Its episodes come from {imported.source}, and it has no agent. "
+            f"`rbi train CONFIG --run NEW --data {path}` learns from them."
+        )
     has_player = any(player.alive for player in now.players)
     if now.idle:
         lacking = "It has not trained yet" if now.env_steps else "Nothing has been played yet"

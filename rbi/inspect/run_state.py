@@ -18,6 +18,8 @@ State = Literal["running", "queued", "not started", "interrupted", "stopped", "f
 def run_state(run: Run, status: Status, jobs: Sequence[Job], noted: Failure | None) -> tuple[State, str]:
     """`noted` is the failure that the run's sweep saw, if any."""
     learner = status.learner
+    if run.manifest.imported:
+        return "finished", "its episodes were imported"
     if learner.alive:
         return "running", learner.reason
     if finished_by(run, StopSettings.model_construct(None, **run.manifest.config["stop"])):

@@ -10,7 +10,7 @@ from rbi.errors import RunError
 from rbi.inspect.shards import check_header
 from rbi.inspect.spans import Spans, numbers_of
 from rbi.store.run import Run
-from rbi.store.shard import Piece
+from rbi.store.shard import SEED_LIMIT, Piece
 from rbi.store.shard_file import read_shard_meta
 
 
@@ -27,6 +27,7 @@ class Stretch(NamedTuple):
     weights: int
     epsilon: float
     seed: int | None
+    """As a signed 64-bit number, which is all that SQLite holds."""
     ending: str | None
     parts: str
     """JSON: the shard and the rows of each piece."""
@@ -115,7 +116,7 @@ def _stretch(player: int, pieces: list[tuple[int, Piece]]) -> Stretch:
         player=player,
         weights=last.weights_version,
         epsilon=last.epsilon,
-        seed=last.seed,
+        seed=last.seed and (last.seed + SEED_LIMIT // 2) % SEED_LIMIT - SEED_LIMIT // 2,
         ending=last.ending,
         parts=_encode([(shard, piece.rows) for shard, piece in pieces]),
         info=json.dumps(last.info, separators=(",", ":")) if last.info else None,

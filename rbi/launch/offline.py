@@ -5,6 +5,7 @@ import logging
 from pathlib import Path
 
 from rbi.agents.settings import AgentSettings
+from rbi.config.settings import NO_ENV
 from rbi.config.sources import flatten
 from rbi.errors import DamagedFileError, UsageError
 from rbi.spaces.description import Spaces
@@ -34,18 +35,25 @@ def check_sources(path: Path, settings: AgentSettings, spaces: Spaces) -> None:
             )
         config = source.manifest.config
         full = config["env"].get("full_action_space", False)
-        if full != settings.env.full_action_space and source.spaces.action_names != spaces.action_names:
+        if (
+            not settings.env.is_absent
+            and full != settings.env.full_action_space
+            and source.spaces.action_names != spaces.action_names
+        ):
             raise UsageError(
                 f"{name} was played with env.full_action_space={str(full).lower()}, "
                 "so its actions mean something else in this run. Give the same value."
             )
-        for key in _MUST_AGREE:
-            if (theirs := getattr(source.spaces, key)) != (ours := getattr(spaces, key)):
-                raise UsageError(
-                    f"{name} ({config['env']['id']}) has the {key} {theirs}, "
-                    f"but {settings.env.id} has {ours}."
-                )
-        if (config["env"]["id"], config["env"]["kwargs"]) != (settings.env.id, settings.env.kwargs):
+        if found := disagreement(source.spaces, spaces):
+            ours = settings.offline.runs[0] if settings.env.is_absent else settings.env.id
+            raise UsageError(
+                f"{name} ({config['env']['id']}) has the {found[0]} {found[1]}, but {ours} has {found[2]}."
+            )
+        both_known = NO_ENV not in (config["env"]["id"], settings.env.id)
+        if both_known and (config["env"]["id"], config["env"]["kwargs"]) != (
+            settings.env.id,
+            settings.env.kwargs,
+        ):
             log.warning(
                 "%s was played on %s %s, which is not this run's environment",
                 name,
@@ -70,6 +78,12 @@ def check_sources(path: Path, settings: AgentSettings, spaces: Spaces) -> None:
             raise UsageError(
                 f"replay.steps must be at least {2 * source.most_shard_steps} to hold the shards of {name}."
             )
+
+
+def disagreement(theirs: Spaces, ours: Spaces) -> tuple[str, object, object] | None:
+    """The first key that keeps data from serving, with both values."""
+    pairs = ((key, getattr(theirs, key), getattr(ours, key)) for key in _MUST_AGREE)
+    return next((each for each in pairs if each[1] != each[2]), None)
 
 
 def _stored_fields(source: Run) -> set[str]:

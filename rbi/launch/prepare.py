@@ -28,7 +28,7 @@ from rbi.config.validation import InvalidSettingsError, validate
 from rbi.envs.atari_rules import note_departures, stickiness_from_id
 from rbi.envs.make import check_unchanged, probe
 from rbi.errors import UsageError
-from rbi.launch import other_env, resizing
+from rbi.launch import data_env, other_env, resizing
 from rbi.launch.offline import check_sources
 from rbi.launch.parent import check_fits, read_start
 from rbi.launch.presets import preset_of
@@ -58,6 +58,9 @@ def load_settings(
     """`nearby` is one more folder in which the user's modules may lie. `runs` are a study's old configs."""
     tree = read_config(config)
     settings = _settings_of(tree, config, overrides, nearby)
+    if adopted := data_env.overrides_for(settings, config, overrides):
+        overrides = [*adopted, *overrides]
+        settings = _settings_of(tree, config, overrides, nearby)
     runs = [*runs, *other_env.source_configs(settings).values()]
     if more := other_env.overrides_for(settings, config, tree, overrides, runs):
         settings = _settings_of(tree, config, [*overrides, *more], nearby)
@@ -98,6 +101,9 @@ def _settings_to_resume(run: Run, config: str, overrides: Sequence[str]) -> Agen
     if manifest.defaults_version == 0:
         overrides = without_sticky_id(config, overrides)
     settings = _settings_of(tree, config, overrides)
+    if adopted := data_env.overrides_for(settings, config, overrides, manifest.config):
+        overrides = [*adopted, *overrides]
+        settings = _settings_of(tree, config, overrides)
     if more := other_env.overrides_for(settings, config, tree, overrides, [manifest.config]):
         overrides = [*overrides, *more]
         settings = _settings_of(tree, config, overrides)
@@ -164,7 +170,7 @@ def check_new_run(path: Path, settings: AgentSettings, check_memory: CheckMemory
 
 
 def _check_settings(path: Path, settings: AgentSettings, check_memory: CheckMemory | None) -> Spaces:
-    spaces, layers = probe(settings.env, _inherited_spaces(settings), for_new_run=True)
+    spaces, layers = probe(settings.env, inherited_spaces(settings), for_new_run=True)
     settings.check_spaces(spaces)
     start = read_start(settings.start_from) if settings.start_from else None
     spaces = with_scaling(spaces, settings, start.run.spaces if start else None)
@@ -181,7 +187,7 @@ def _check_settings(path: Path, settings: AgentSettings, check_memory: CheckMemo
     return spaces
 
 
-def _inherited_spaces(settings: AgentSettings) -> Spaces | None:
+def inherited_spaces(settings: AgentSettings) -> Spaces | None:
     """Those of the run whose weights or data it takes, and whose images it must read the same way round."""
     if settings.start_from:
         return read_start(settings.start_from).run.spaces

@@ -10,6 +10,8 @@ from rbi.store.run import Run
 def choose_snapshot(run: Run, weights: str, option: str = "--weights") -> snapshots.Snapshot:
     """`weights` is "best" (else the latest), "latest", or a version."""
     stored = snapshots.valid_versions(run)
+    if run.manifest.imported:
+        raise UsageError(f"{run.path} holds imported episodes, and has no weights. --data learns from them.")
     if not stored:
         raise UsageError(f"{run.path} has no weights yet: its learner has published no snapshot.")
     if weights not in ("best", "latest"):

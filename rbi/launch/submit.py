@@ -48,7 +48,11 @@ def dry_run(path: Path, settings: AgentSettings) -> list[Script]:
 
 
 def footprint(path: Path, settings: AgentSettings) -> Footprint:
-    spaces = Run.open(path).spaces if Run.exists(path) else probe_spaces(settings.env)
+    spaces = (
+        Run.open(path).spaces
+        if Run.exists(path)
+        else probe_spaces(settings.env, prepare.inherited_spaces(settings))
+    )
     return Estimate(settings, spaces).footprint()
 
 

@@ -31,6 +31,8 @@ _SEARCHING_SECONDS = 30
 
 def with_wrapper_state(spaces: Spaces, settings: AgentSettings, found: list[gymnasium.Env]) -> Spaces:
     """`found` are the layers of the environment that gave `spaces`."""
+    if settings.env.is_absent:  # Its spaces are its data's, with their state.
+        return spaces
     state = UNTOUCHED
     if any(normalisers_among(found, kind) for kind in KINDS):
         state = _of_normalisers(settings, spaces)

@@ -10,6 +10,7 @@ from rbi.config.own_code import extend_import_path
 from rbi.config.settings import EnvSettings
 from rbi.config.sources import merge, read_overrides
 from rbi.config.validation import validate_section
+from rbi.envs.absent import require_env
 from rbi.envs.camera import Camera, make_camera
 from rbi.envs.interface import SOLE_ENV
 from rbi.envs.make import check_unchanged, make_envs
@@ -32,13 +33,15 @@ class Simulation:
         """`overrides` may give a `python_path`."""
         if not episode.whole:
             raise UsageError(f"Episode {episode.id} cannot be re-simulated without its first actions.")
+        self._settings = validate_section(run.manifest.config["env"], EnvSettings, "env.", str(run.path))
+        require_env(self._settings)
         if episode.seed is None:
+            why = "it was imported without one" if run.manifest.imported else "env.seed_each_episode is false"
             raise UsageError(
-                f"Episode {episode.id} has no seed of its own (env.seed_each_episode is false), "
+                f"Episode {episode.id} has no seed of its own ({why}), "
                 "so it cannot be checked or re-simulated."
             )
         extend_import_path(merge(run.manifest.config, read_overrides(overrides)))
-        self._settings = validate_section(run.manifest.config["env"], EnvSettings, "env.", str(run.path))
         with offering_copy(run):
             check_unchanged(self._settings, run.spaces)
         self._spaces = run.spaces

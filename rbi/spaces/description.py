@@ -231,6 +231,11 @@ class Spaces(BaseModel):
         low, high = np.array(self.action_low), np.array(self.action_high)
         return ((high + low) / 2 + actions * ((high - low) / 2)).clip(low, high)
 
+    def from_bounds(self, actions: np.ndarray) -> np.ndarray:
+        """The inverse of `to_bounds`, with no clip."""
+        low, high = np.array(self.action_low), np.array(self.action_high)
+        return (actions - (high + low) / 2) / np.where(high > low, (high - low) / 2, 1)
+
 
 def real_time_fps(env_id: str) -> float:
     """Steps a second, without building the environment. An Atari step is 4 frames at 60 Hz."""

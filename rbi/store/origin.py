@@ -33,12 +33,19 @@ class Parent(BaseModel):
     env_steps: int
 
 
+class Imported(BaseModel):
+    source: str
+    about: dict[str, str] = {}
+    """What the source says of itself, such as its author."""
+
+
 class Origin(NamedTuple):
     code: Code | None = None
     parent: Parent | None = None
     files: Mapping[str, bytes] = {}
     """What a new run holds from the start, by path within it."""
     preset: NearestPreset | None = None
+    imported: Imported | None = None
 
     @classmethod
     def of(cls, code: Code, copy: Mapping[str, bytes]) -> "Origin":

@@ -24,7 +24,7 @@ from rbi.errors import DamagedFileError, RunGoneError, UsageError
 from rbi.machine.interval import Interval
 from rbi.spaces.description import Spaces
 from rbi.store import files, identity
-from rbi.store.origin import FIRST_WEIGHTS, Code, Origin, Parent
+from rbi.store.origin import FIRST_WEIGHTS, Code, Imported, Origin, Parent
 
 log = logging.getLogger(__name__)
 
@@ -71,6 +71,7 @@ class Manifest(_Id, _Version):
     """None if the run is older than this record."""
     parent: Parent | None = None
     preset: NearestPreset | None = None
+    imported: Imported | None = None
 
     @field_validator("config")
     @classmethod
@@ -118,6 +119,7 @@ class Run:
             code=origin.code,
             parent=origin.parent,
             preset=origin.preset,
+            imported=origin.imported,
         )
         cls.require_unused(path)
         had_folder = path.exists()

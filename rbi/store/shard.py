@@ -13,6 +13,9 @@ from rbi.store import filmstrip
 Ending = Literal["terminated", "truncated", "abandoned"]
 
 Number = Annotated[int, Field(ge=0, lt=2**63)]
+SEED_LIMIT = 2**64
+"""Players draw smaller ones, but Minari's have 64 bits."""
+Seed = Annotated[int, Field(ge=0, lt=SEED_LIMIT)]
 
 STEP_FIELDS = {
     "reward": "float32",
@@ -32,7 +35,7 @@ class Piece(BaseModel):
 
     episode: Number
     env: Number
-    seed: Number | None
+    seed: Seed | None
     first_shard: NonNegativeInt
     first_step: int = Field(ge=0, lt=2**31)
     rows: PositiveInt

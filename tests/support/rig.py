@@ -27,7 +27,7 @@ class HandPlayer:
         self.writer = ShardWriter(run, run.trajectories)
         count = settings.player.envs
         seat = Seat(0, 1, count, np.random.default_rng([settings.seed, self.writer.player]))
-        envs = make_envs(settings.env, count, training=True)
+        envs = make_envs(settings.env, count, training=True, stored=run.spaces)
         agent = agent or build_agent(settings, run.spaces)
         self.rollout = Rollout(agent, envs, seat, Counter(run.counters, "episode").take)
 

@@ -1,0 +1,1 @@
+"""Makes a run of episodes that were played elsewhere."""
