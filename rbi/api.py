@@ -44,7 +44,7 @@ class StoredRun:
 
         `kind` (training, evaluation, demo or all), `unfinished`, `players`, `min_score`, `max_score`,
         `min_length`, `max_length`, `min_weights`, `max_weights`, `ending`, `info` (key -> (min, max)),
-        `sort` (also "info/KEY"), `descending` and `limit`.
+        `best` (a share of those, by score), `sort` (also "info/KEY"), `descending` and `limit`.
         """
         return self._catalogue.episodes(Query.of(query))
 

@@ -57,6 +57,9 @@ def episodes(
     ] = "id",
     descending: Annotated[bool, typer.Option("--descending", "-r", help="The largest first.")] = False,
     limit: Annotated[int | None, typer.Option("--limit", "-n", min=0, help="List only this many.")] = None,
+    best: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="Only the highest scores, as in 0.1 for a tenth.")
+    ] = None,
     min_score: float | None = None,
     max_score: float | None = None,
     min_length: int | None = None,
@@ -92,7 +95,7 @@ def episodes(
 
     limits = (min_score, max_score, min_length, max_length, min_weights, max_weights)
     query = Query(
-        kind, unfinished, *limits, player or (), sort, descending, limit, _ranges(info or []), ending
+        kind, unfinished, *limits, player or (), sort, descending, limit, _ranges(info or []), ending, best
     )
     catalogue = open_catalogue(run)
     keys = catalogue.info_keys()

@@ -4,8 +4,8 @@ from typing import Any, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
 
-FREE_MAPPINGS = ("kwargs", "encoder_settings")
-"""Settings whose keys are the user's own."""
+FREE_MAPPINGS = ("kwargs", "encoder_settings", "episodes")
+"""Settings that are mappings with no fixed keys, such as `offline.episodes`."""
 
 
 def _admits_bool(annotation: Any) -> bool:

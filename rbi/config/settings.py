@@ -233,6 +233,10 @@ class OfflineSettings(Section):
         ge=0,
         description="Updates on their data before players set the pace. null: all, with no players.",
     )
+    episodes: dict[str, JsonValue] = Field(
+        {},
+        description="Which of each run's to take, by the keys of a query, as in {best: 0.1}. {}: all.",
+    )
 
     @field_validator("runs", mode="before")
     @classmethod
@@ -244,6 +248,12 @@ class OfflineSettings(Section):
             if value is None
             else [str(value)]
         )
+
+    @field_validator("episodes", mode="before")
+    @classmethod
+    def _null_asks_for_nothing(cls, value: Any) -> Any:
+        given = {} if value is None else value
+        return {key: x for key, x in given.items() if x is not None} if isinstance(given, dict) else given
 
     @property
     def only(self) -> bool:

@@ -55,7 +55,9 @@ class Catalogue:
 
     def count_matching(self, query: Query) -> int:
         """Whatever its limit. A filter costs a pass over the table."""
-        return self._index.read(lambda database: table.count(database, self._filter(database, query)))
+        return query.kept_of(
+            self._index.read(lambda database: table.count(database, self._filter(database, query)))
+        )
 
     def summaries(self, query: Query, offset: int = 0) -> list[Summary]:
         return self._summaries(self._select(query, offset))
@@ -108,7 +110,13 @@ class Catalogue:
                 (self._column(database, query.sort), bool(query.descending)),
                 (Column.named("id"), False),
             ]
-            return table.search(database, self._filter(database, query), order, limit, offset)
+            wanted = self._filter(database, query)
+            if query.best is None:
+                return table.search(database, wanted, order, limit, offset)
+            rows = table.search(database, wanted, order, None)
+            ranked = sorted(rows, key=lambda row: (-row.stretch.score, row.stretch.id))
+            best = {row.stretch.id for row in ranked[: query.kept_of(len(rows))]}
+            return [row for row in rows if row.stretch.id in best][offset:][:limit]
 
         return self._index.rows(search)
 

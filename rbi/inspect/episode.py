@@ -73,6 +73,11 @@ class Episode:
         return self._run.spaces
 
     @property
+    def shard_paths(self) -> list[Path]:
+        """The shards that hold it, in order. They may lie in packs."""
+        return [part.path for part in self._parts]
+
+    @property
     def actions(self) -> np.ndarray:
         """As agents have them: counted from 0, or within [-1, 1]."""
         return self.fields["action"]

@@ -62,6 +62,7 @@ def _sources(config: Tree) -> dict[str, str]:
     if sources := config.get("offline.runs"):
         mode = "offline" if config["offline.updates"] is None else f"warm-start({config['offline.updates']})"
         found[mode] = "+".join(sorted({_without_seed(PurePath(source)) for source in sources}))
+        found |= {key: json.dumps(x) for key, x in config.items() if key.startswith("offline.episodes.")}
     if parent := config.get("start_from"):
         path, version = split_start(parent)
         found["from"] = _without_seed(PurePath(path)) + f":{version}" * (version != "best")

@@ -39,18 +39,26 @@ class Query:
     """For each key, (least, most) or the one value. An episode that lacks the key is left out."""
     ending: str | Sequence[str] | None = None
     """One ending or several. Asking for `playing` or `abandoned` implies `unfinished`."""
+    best: float | None = None
+    """Of those that pass the filters, only this share: the ones with the highest scores."""
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "Query":
+        return cls(**cls.arguments(given))
+
+    @classmethod
+    def arguments(cls, given: Mapping[str, Any]) -> dict[str, Any]:
         keys = [each.name for each in fields(cls)]
         for key in given.keys() - set(keys):
             raise unknown("key", key, keys)
         players = given.get("players")
-        return cls(**{**given, "players": () if players is None else np.atleast_1d(players).tolist()})
+        return {**given, "players": () if players is None else np.atleast_1d(players).tolist()}
 
     def __post_init__(self) -> None:
         if self.limit is not None and self.limit < 0:
             raise UsageError(f"limit must be 0 or more, not {self.limit}.")
+        if self.best is not None and not (_is_number(self.best) and 0 < self.best <= 1):
+            raise UsageError(f"best is a share above 0 and up to 1, such as 0.1, and not {self.best!r}.")
         if self.kind not in (*KINDS, "all"):
             raise unknown("kind", self.kind, (*KINDS, "all"))
         if self.sort not in SORT_KEYS and not self.sort.startswith(INFO_PREFIX):
@@ -60,6 +68,10 @@ class Query:
                 raise unknown("ending", ending, ENDINGS)
         if not isinstance(self.info, Mapping | None):
             raise UsageError(f"info takes a dictionary, as in {{'success': (1, None)}}, not {self.info!r}.")
+
+    def kept_of(self, passing: int) -> int:
+        """How many `best` leaves, rounded up. A tenth of 30 is 3, though floats make it a little more."""
+        return passing if self.best is None else math.ceil(round(self.best * passing, 9))
 
     @property
     def kinds(self) -> Sequence[str]:

@@ -8,6 +8,7 @@ from rbi.agents.settings import AgentSettings
 from rbi.config.settings import NO_ENV
 from rbi.config.sources import flatten
 from rbi.errors import DamagedFileError, UsageError
+from rbi.learner.data.chosen_episodes import choose_episodes
 from rbi.spaces.description import Spaces
 from rbi.store.run import Run
 from rbi.store.shard_file import read_shard_meta
@@ -26,6 +27,10 @@ def check_sources(path: Path, settings: AgentSettings, spaces: Spaces) -> None:
     if settings.offline.only and stop.env_steps and not (stop.updates or stop.minutes):
         raise UsageError(
             "With no players, stop.env_steps is never reached. Set stop.updates or stop.minutes."
+        )
+    if settings.offline.episodes and not settings.offline.runs:
+        raise UsageError(
+            "offline.episodes chooses among stored episodes, so it needs --data or --warm-start."
         )
     for name in settings.offline.runs:
         source = Run.open(Path(name))
@@ -74,6 +79,8 @@ def check_sources(path: Path, settings: AgentSettings, spaces: Spaces) -> None:
         for key in settings.keys_behind_fields:
             if (theirs := flatten(config).get(key)) != (ours := flatten(settings.model_dump())[key]):
                 raise UsageError(f"{name} was played with {key}={theirs}, so {key} cannot be {ours}.")
+        if settings.offline.episodes:
+            choose_episodes(source, settings.offline.episodes)
         if settings.replay.steps < 2 * source.most_shard_steps:
             raise UsageError(
                 f"replay.steps must be at least {2 * source.most_shard_steps} to hold the shards of {name}."

@@ -57,6 +57,8 @@ class Training:
         """With no checkpoint, the steps that the first weights have seen, and that are read again."""
 
         stored = retry(lambda: StoredRuns(settings, shutdown), shutdown)
+        if start.offline and start.offline.choice != stored.choice:
+            start.offline = None
         self.rank = group.start(
             run, one_ranks_settings(stored.with_room(settings), group.size), start.weights
         )
@@ -73,7 +75,10 @@ class Training:
             run, settings, self.replay, self.step_counts, start.discovery, self._summarise
         )
         self._offline_source = OfflineSource(
-            stored, self.ingestion, storage.layout, start.offline or OfflineState(runs=settings.offline.runs)
+            stored,
+            self.ingestion,
+            storage.layout,
+            start.offline or OfflineState(runs=settings.offline.runs, choice=stored.choice),
         )
         if checkpoint := start.checkpoint:
             arrays = complete_arrays(run, checkpoint, self.rank.saved_state, shutdown)

@@ -154,3 +154,11 @@ def test_only_a_new_or_empty_folder_becomes_a_run(tmp_path):
 def test_the_manuals_example_gives_episodes_that_re_simulate(command):
     exec((ROOT / "docs/offline.md").read_text().split("```python")[1].partition("```")[0], {})
     assert "re-simulates exactly" in command("replay", "runs/by-hand", "best", "--verify")
+
+
+def test_best_keeps_a_share_of_what_the_filters_leave(tmp_path, command):
+    run = write(tmp_path / "run", [episode(rewards=[number % 15, 0, 0]) for number in range(30)])
+
+    assert [e.id for e in run.episodes(best=0.1)] == [13, 14, 29]
+    assert [e.id for e in run.episodes(best=0.25, max_score=4, sort="score", limit=2)] == [3, 4]
+    assert len(command("episodes", "run", "--best=0.1", "--csv").splitlines()) == 1 + 3

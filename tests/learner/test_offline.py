@@ -172,3 +172,64 @@ def test_shards_that_were_published_early_still_fill_the_replay(tmp_path):
     run, settings = student(tmp_path / "run", [data], "replay.steps=400", "replay.min_steps=0")
     with learner_on(run, settings) as learner:
         assert learner.training.replay.rows > 350
+
+
+def steps_in(episodes):
+    return {(e.seed, t) for e in episodes for t in range(len(e))}
+
+
+def best_half(run):
+    ranked = sorted(open_run(run.path).episodes(), key=lambda e: (-e.score, e.id))
+    return ranked[: (len(ranked) + 1) // 2]
+
+
+@pytest.mark.parametrize("replay_steps", [5000, 140], ids=["it fits", "it goes round"])
+def test_only_the_chosen_episodes_are_trained_on_also_after_a_resume(tmp_path, replay_steps):
+    sources = [source(tmp_path / "a", shards=7), source(tmp_path / "b", "seed=1", shards=3, players=2)]
+    sizes = [f"replay.steps={replay_steps}", "replay.min_steps=0", "replay.priority_exponent=0"]
+    run, settings = student(tmp_path / "new", sources, *sizes, "offline.episodes.best=0.5")
+    chosen = steps_in(best_half(sources[0]) + best_half(sources[1]))
+    assert 140 < len(chosen) < len(steps_of(*sources))
+
+    for updates in (100, 200):
+        with learner_on(run, settings) as learner:
+            seen = watch_steps(learner)
+            learn_until(learner, updates)
+            learner.training.save()
+        assert seen == chosen
+
+
+def test_another_choice_on_resuming_fills_the_replay_afresh(tmp_path):
+    old = source(tmp_path / "a", shards=4)
+    run, _ = student(tmp_path / "new", [old], "replay.priority_exponent=0", "offline.episodes.best=0.5")
+    poor = [e for e in open_run(old.path).episodes() if e.score < best_half(old)[-1].score]
+    for updates, words, steps in (
+        (30, [], steps_in(best_half(old))),
+        (
+            60,
+            ["offline.episodes.best=null", f"offline.episodes.max_score={max(e.score for e in poor)}"],
+            steps_in(poor),
+        ),
+        (90, ["offline.episodes=null"], steps_of(old)),
+    ):
+        with learner_on(run, stored_settings(run, words)) as learner:
+            seen = watch_steps(learner)
+            learn_until(learner, updates)
+            learner.training.save()
+        assert seen == steps
+
+
+def test_a_choice_that_is_wrong_or_empty_is_named(tmp_path):
+    old = source(tmp_path / "a", shards=2)
+    for words, cause in (
+        ("bets=0.1", "Unknown key 'bets'. Did you mean 'best'"),
+        ("best=10", "best is a share"),
+        ("min_score=high", "min_score = 'high'"),
+        ("min_score=1e9", "chooses none of"),
+        ("kind=evaluation", "only training episodes"),
+        ("info.success=1", "it stores no info"),
+    ):
+        with pytest.raises(UsageError, match=f"offline.episodes.*{cause}"):
+            student(tmp_path / "new", [old], f"offline.episodes.{words}")
+    with pytest.raises(UsageError, match="needs --data"):
+        student(tmp_path / "new", [], "offline.episodes.best=0.1")

@@ -16,6 +16,8 @@ log = logging.getLogger(__name__)
 
 class OfflineState(BaseModel):
     runs: tuple[str, ...] = ()
+    choice: str = ""
+    """`StoredRuns.choice`. Under another, the same shards have other rows."""
     place: int = 0
     """Of the next shard, in `StoredRuns.order`."""
     first_steps: int = 0

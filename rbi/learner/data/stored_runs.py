@@ -5,6 +5,8 @@ and values came from another network, so windows start from a zero state and wit
 """
 
 import contextlib
+import hashlib
+import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
@@ -14,14 +16,17 @@ import numpy as np
 from rbi.agents.settings import AgentSettings
 from rbi.errors import DamagedFileError
 from rbi.layout import FOREIGN_WEIGHTS, Layout, UnfitShardError
+from rbi.learner.data.chosen_episodes import choose_episodes
 from rbi.machine.shutdown import Shutdown
 from rbi.spaces.description import ACTION_MASK
 from rbi.store import filmstrip
 from rbi.store.retry import read_with_retries
 from rbi.store.run import Run
-from rbi.store.shard import STEP_FIELDS, Shard
+from rbi.store.shard import STEP_FIELDS, Piece, Shard, gather_pieces
 from rbi.store.shard_file import read_shard, read_shard_meta
 from rbi.store.trajectories import ShardId, stored_shards
+
+log = logging.getLogger(__name__)
 
 Content = TypeVar("Content")
 
@@ -31,16 +36,32 @@ class StoredRuns:
         self._settings = settings
         self._shutdown = shutdown
         self._runs = [Run.open(Path(name)) for name in settings.offline.runs]
+        query = settings.offline.episodes
+        self._chosen = [choose_episodes(run, query) for run in self._runs] if query else []
+        for run, chosen in zip(self._runs, self._chosen, strict=False):
+            counts = f"{len(chosen.episodes):,} episodes with {chosen.steps:,} steps"
+            log.info(
+                "offline.episodes takes %s and a mean score of %.5g from %s",
+                counts,
+                chosen.mean_score,
+                run.path,
+            )
         found = [
             ShardId(self._foreign(source, shard.player), shard.number)
             for source, run in enumerate(self._runs)
-            for shard in stored_shards(run.trajectories)
+            for shard in (self._chosen[source].shards if query else stored_shards(run.trajectories))
         ]
         self._last = {shard.player: shard.number for shard in found}
         # Players take turns, each through its shards in order, so any stretch of this mixes them all.
         self.order = sorted(
             found, key=lambda shard: ((shard.number + 1) / (self._last[shard.player] + 1), shard)
         )
+
+    @property
+    def choice(self) -> str:
+        """Tells one choice of episodes from another. It is empty if all are taken."""
+        ids = [sorted(chosen.episodes) for chosen in self._chosen]
+        return hashlib.sha256(str(ids).encode()).hexdigest() if ids else ""
 
     def with_room(self, settings: AgentSettings) -> AgentSettings:
         """Settings for a replay that takes shards of their size too."""
@@ -54,7 +75,8 @@ class StoredRuns:
         room = self._settings.replay.steps
         for place in reversed(range(len(self.order))):
             with contextlib.suppress(DamagedFileError, FileNotFoundError):  # Reading it will say so.
-                room -= self._read(read_shard_meta, self.order[place]).rows
+                pieces = self._read(read_shard_meta, self.order[place]).pieces
+                room -= sum(piece.rows for piece in pieces if self._takes(self.order[place], piece))
             if room <= 0:
                 return place
         return 0
@@ -70,6 +92,10 @@ class StoredRuns:
         path = self.path(shard_id)
         source = (-1 - shard_id.player) % len(self._runs)
         shard = self._read(read_shard, shard_id)
+        if self._chosen:
+            if not any(self._takes(shard_id, piece) for piece in shard.meta.pieces):
+                raise UnfitShardError("it has been replaced by one that holds none of the chosen episodes")
+            shard = gather_pieces([shard], lambda piece: self._takes(shard_id, piece))
         taken = {"action", "observation", *STEP_FIELDS, *self._settings.trained_fields}
         taken |= {ACTION_MASK} if layout.masked else set()
         fields = {}
@@ -93,6 +119,11 @@ class StoredRuns:
             raise DamagedFileError(path, error) from None
         return Shard(
             meta, fields, strips, np.zeros(0, np.int32), np.zeros((0, layout.memory_size), np.float16)
+        )
+
+    def _takes(self, shard: ShardId, piece: Piece) -> bool:
+        return (
+            not self._chosen or piece.episode in self._chosen[(-1 - shard.player) % len(self._runs)].episodes
         )
 
     def _read(self, read: Callable[[Path], Content], shard: ShardId) -> Content:
