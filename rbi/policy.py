@@ -16,7 +16,7 @@ from rbi.agents.interface import Agent, Percept, Seat, Standing
 from rbi.config.bundled import locate_run
 from rbi.envs.absent import OnlySpaces
 from rbi.envs.make import check_unchanged
-from rbi.envs.masks import as_mask, find_mask
+from rbi.envs.masks import as_mask, given_mask
 from rbi.envs.normalisers import observations_counted
 from rbi.envs.results import UnfitValueError
 from rbi.envs.single import AtariEnv, make_env
@@ -108,14 +108,12 @@ class Policy:
         self._reward = 0.0
 
     def _masks(self, observation: Any, given: Any) -> np.ndarray | None:
-        if given is None and (key := self._agent.settings.env.action_mask):
-            try:
-                given = find_mask(key, None, observation, {})
-            except UnfitValueError:
-                raise UsageError(
-                    f"This policy was trained with env.action_mask={key}, so it needs that mask: "
-                    "policy(observation, action_mask=...)."
-                ) from None
+        key = self._agent.settings.env.action_mask
+        if key and given is None and (given := given_mask(key, observation, {})) is None:
+            raise UsageError(
+                f"This policy was trained with env.action_mask={key}, so it needs that mask: "
+                "policy(observation, action_mask=...)."
+            )
         try:
             return None if given is None else as_mask(given, self._agent.spaces)[None]
         except UnfitValueError as error:

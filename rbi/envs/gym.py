@@ -17,7 +17,7 @@ from rbi.envs.build import build_env
 from rbi.envs.calls import BUILD, CLOSE, RESET, STEP, UNKNOWN, Call
 from rbi.envs.info import InfoReader
 from rbi.envs.interface import NO_INFO, Outcome, ResetFailedError
-from rbi.envs.masks import NoActionError, as_mask, find_mask
+from rbi.envs.masks import NoActionError, as_mask, find_mask, given_mask
 from rbi.envs.results import LARGEST, UnfitValueError, as_flag, as_reward, checked_reset, checked_step
 from rbi.envs.spaces import Translator
 from rbi.envs.watchdog import HungAtExitError, HungError, Watchdog
@@ -104,7 +104,6 @@ class GymEnv:
                 self._info_reader.read(self._index, info)
             if terminated or truncated:
                 break
-        self._steps += 1
         if abs(total) > LARGEST:
             raise UnfitValueError(f"rewards whose sum over env.action_repeat is beyond float32: {total}")
         if self._settings.action_mask:
@@ -116,10 +115,13 @@ class GymEnv:
                 if not terminated:  # There is no action whose value could stand for the rest.
                     self.translator.remark("mask", f"truncated=True and {error}. That counts as terminated")
                 self.action_mask, terminated = np.ones_like(self.action_mask), True
+        self._steps += 1
         return self.translator.observation(observation, terminated), total, terminated, truncated, life_lost
 
     def _mask(self, activity: int, observation: Any, info: Mapping[Any, Any]) -> np.ndarray:
-        found = self._call(activity, find_mask, self._settings.action_mask, self.env, observation, info)
+        key = str(self._settings.action_mask)
+        if (found := given_mask(key, observation, info)) is None:
+            found = self._call(activity, find_mask, key, self.env, observation, info)
         return as_mask(found, self.translator.spaces)
 
     def render(self) -> Any:

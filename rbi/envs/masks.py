@@ -25,12 +25,18 @@ class NoActionError(UnfitValueError):
     """A mask is missing or allows nothing, as is usual where an episode has ended."""
 
 
-def find_mask(key: str, env: gymnasium.Env | None, observation: Any, info: Mapping[Any, Any]) -> Any:
-    """A part of the observation comes first, then a key of `info`, then the environment's method."""
-    for source in (observation, info):
-        if isinstance(source, Mapping) and (found := look_up(source, key)) is not None:
-            return found
-    if env is not None and (method := _method(env, key)):
+def given_mask(key: str, observation: Any, info: Mapping[Any, Any]) -> Any:
+    """A part of the observation, or else a key of `info`. None if it is neither."""
+    if isinstance(observation, dict) and (found := look_up(observation, key)) is not None:
+        return found
+    return look_up(info, key)
+
+
+def find_mask(key: str, env: gymnasium.Env, observation: Any, info: Mapping[Any, Any]) -> Any:
+    """The `given_mask`, or else what the environment's method returns."""
+    if (found := given_mask(key, observation, info)) is not None:
+        return found
+    if method := _method(env, key):
         return method()
     names = list(_names(env, observation, info))
     raise NoActionError(
@@ -41,28 +47,32 @@ def find_mask(key: str, env: gymnasium.Env | None, observation: Any, info: Mappi
 
 def as_mask(value: Any, spaces: Spaces) -> np.ndarray:
     """[spaces.mask_size] bool. The parts of an action each have their own, in a sequence or end to end."""
-    sizes = spaces.action_parts or (spaces.action_size,)
+    parts = spaces.action_parts
+    sizes = parts or (spaces.action_size,)
+    in_pieces = parts and isinstance(value, tuple | list)
     try:
-        pieces = [np.ravel(each) for each in value] if spaces.action_parts else [np.ravel(value)]
-        values = np.concatenate(pieces)
+        pieces = [np.asarray(each).ravel() for each in (value if in_pieces else [value])]
+        values = np.concatenate(pieces) if parts else pieces[0]
         if values.dtype.kind not in "biuf":
             raise TypeError
     except Exception:  # It is the environment's own object, whose conversion may raise anything.
         raise UnfitValueError(f"the action mask {brief(value)}, which is no array of numbers") from None
-    lengths = tuple(map(len, pieces))
-    if len(values) != sum(sizes) or (len(pieces) == len(sizes) and lengths != sizes):
-        each = f": one for each choice of each part, {list(sizes)}" * bool(spaces.action_parts)
+    if len(values) != sum(sizes) or (len(pieces) == len(parts) and tuple(map(len, pieces)) != parts):
+        each = f": one for each choice of each part, {list(sizes)}" * bool(parts)
         raise UnfitValueError(f"an action mask of {len(values)} values, where it needs {sum(sizes)}{each}")
     mask = values.astype(bool)
-    if (mask != values).any():  # Such as a list of the legal actions, or 0 and -inf to add to logits.
+    if np.count_nonzero(mask != values):  # Such as a list of the legal actions, or -inf to add to logits.
         raise UnfitValueError(f"an action mask with {values[mask != values][0]:g}, where it needs 0 or 1")
-    parts = np.split(mask, list(accumulate(sizes))[:-1]) if spaces.action_parts else [mask]
-    for place, part in enumerate(parts):
-        if not part.any():
-            raise NoActionError(
-                "an action mask that is all false" + f" for part {place} of the action" * (len(parts) > 1)
-            )
-    return functools.reduce(np.logical_and.outer, parts).ravel() if spaces.discrete else mask
+    if not parts:
+        if not np.count_nonzero(mask):
+            raise NoActionError("an action mask that is all false")
+        return mask
+    starts = [0, *accumulate(parts[:-1])]
+    if not (has_choice := np.logical_or.reduceat(mask, starts)).all():
+        raise NoActionError(f"an action mask that is all false for part {has_choice.argmin()} of the action")
+    if not spaces.discrete:
+        return mask
+    return functools.reduce(np.logical_and.outer, np.split(mask, starts[1:])).ravel()
 
 
 def likely_masks(
@@ -75,10 +85,10 @@ def likely_masks(
             yield key
 
 
-def _names(env: gymnasium.Env | None, observation: Any, info: Mapping[Any, Any]) -> Iterator[str]:
+def _names(env: gymnasium.Env, observation: Any, info: Mapping[Any, Any]) -> Iterator[str]:
     for source in (observation, info):
         yield from names_in(source) if isinstance(source, Mapping) else ()
-    if env is not None and _method(env, METHOD):
+    if _method(env, METHOD):
         yield METHOD
 
 

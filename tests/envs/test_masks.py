@@ -82,7 +82,7 @@ def test_a_mask_of_many_parts_stays_end_to_end():
         ("discrete", [0, -np.inf, 0, 0, 0], "with -inf"),
         ("discrete", [1, np.nan, 0, 0, 0], "with nan"),
         ("discrete", "11111", "no array of numbers"),
-        ("parts", 1, "no array of numbers"),
+        ("parts", [None] * 7, "no array of numbers"),
     ],
 )
 def test_what_is_no_mask_is_named(actions, mask, message):
@@ -145,4 +145,4 @@ def test_an_all_false_mask_within_an_episode_is_named(caplog):
     envs = make_envs(settings_for("action_mask", length=2, last="dead end"), 1, training=True)
     envs.reset(SOLE_ENV, [1])
     failed = [envs.step(SOLE_ENV, envs.action_masks(SOLE_ENV).argmax(1)).failed[0] for _ in range(2)]
-    assert failed == [False, True] and "returned an action mask that is all false, in step 2" in caplog.text
+    assert failed == [False, True] and "returned an action mask that is all false, in step 1" in caplog.text
