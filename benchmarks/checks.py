@@ -80,7 +80,7 @@ def deep_sea(name: str, preset: str, *overrides: str, solves: bool) -> Check:
     )
 
 
-DISCRETE = [name for name, kind in AGENTS.items() if kind.action_kind != "continuous"]
+DISCRETE = [name for name, kind in AGENTS.items() if kind.action_kind != "continuous" and not kind.needs_data]
 
 CHECKS = [
     *map(cartpole, DISCRETE),

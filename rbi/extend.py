@@ -5,6 +5,7 @@ from torch import Tensor
 
 from rbi.agents.agent57.agent import Agent57, Agent57Settings
 from rbi.agents.apex import ApeX, ApeXSettings
+from rbi.agents.bc import BC, BCSettings, Imitator
 from rbi.agents.ddpg.agent import DDPG, DDPGSettings
 from rbi.agents.ddpg.noise import ProcessNoise
 from rbi.agents.exploration import Explorer
@@ -21,6 +22,7 @@ from rbi.agents.interface import (
     Trainer,
     Update,
 )
+from rbi.agents.iql import IQL, IQLSettings
 from rbi.agents.ppo import PPO, Iteration, PPOSettings
 from rbi.agents.q_agent import QAgent, QTrainer
 from rbi.agents.r2d2 import R2D2, R2D2Settings
@@ -59,7 +61,9 @@ from rbi.rl.window import Window
 from rbi.spaces.description import Spaces
 
 __all__ = [
+    "BC",
     "DDPG",
+    "IQL",
     "PPO",
     "R2D2",
     "RBI",
@@ -71,6 +75,7 @@ __all__ = [
     "AgentSettings",
     "ApeX",
     "ApeXSettings",
+    "BCSettings",
     "Batch",
     "Critics",
     "DDPGSettings",
@@ -79,6 +84,8 @@ __all__ = [
     "ExplorationSettings",
     "Explorer",
     "Field",
+    "IQLSettings",
+    "Imitator",
     "Iteration",
     "Loss",
     "MlpSettings",

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from rbi import open_run
-from rbi.agents import AGENTS
 from rbi.agents.interface import build_agent
 from rbi.inspect.verify import verify
 from rbi.launch import serial
@@ -18,7 +17,7 @@ from rbi.store.run import Run
 from rbi.store.snapshots import Snapshot
 from tests.support.envs import CONSTANT, CORRIDOR
 from tests.support.masked import MASKED
-from tests.support.presets import small_preset
+from tests.support.presets import CONTINUOUS_ONLY, ONLINE, small_preset
 from tests.support.processes import rbi
 from tests.support.stored import read_evaluations
 
@@ -48,7 +47,7 @@ def untrained_score(run, settings):
     return evaluator.evaluate(first, np.random.default_rng(0)).mean
 
 
-@pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.parametrize("agent", ONLINE)
 def test_its_score_rises(tmp_path, agent):
     """Chance scores 0 and perfect play 1. The reward comes later than the n-step returns look."""
     settings = corridor_settings(agent)
@@ -121,7 +120,7 @@ def evaluate_best(run, settings):
 
 
 @pytest.mark.parametrize("train", [train_here, pytest.param(train_by_command, marks=pytest.mark.long)])
-@pytest.mark.parametrize("agent", [name for name, kind in AGENTS.items() if kind.action_kind != "continuous"])
+@pytest.mark.parametrize("agent", [name for name in ONLINE if name not in CONTINUOUS_ONLY])
 def test_it_trains_on_atari_resumes_and_evaluates(tmp_path, caplog, agent, train):
     small = ["player.envs=2", "player.shard_steps=64", "batch_size=2", "env.max_frames=400"]
     small.append("replay.min_steps=0" if agent == "ppo" else "replay.min_steps=64")

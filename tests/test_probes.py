@@ -2,10 +2,9 @@
 
 import pytest
 
-from rbi.agents import AGENTS
 from rbi.launch import serial
 from rbi.launch.prepare import load_settings
-from tests.support.presets import small_preset
+from tests.support.presets import ONLINE, small_preset
 from tests.support.probes import KINDS, PROBE, STEPS
 from tests.support.stored import read_evaluations
 
@@ -36,7 +35,7 @@ QUICK = [
 GRID = [
     pytest.param(agent, kind, marks=[] if (agent, kind) in QUICK else pytest.mark.long)
     for kind in KINDS
-    for agent in ONLY_FOR.get(kind, AGENTS)
+    for agent in ONLY_FOR.get(kind, ONLINE)
 ]
 
 

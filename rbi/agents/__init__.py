@@ -26,6 +26,8 @@ _CLASSES = {
     "agent57": "rbi.agents.agent57.agent:Agent57",
     "ddpg": "rbi.agents.ddpg.agent:DDPG",
     "sac": "rbi.agents.sac:SAC",
+    "bc": "rbi.agents.bc:BC",
+    "iql": "rbi.agents.iql:IQL",
 }
 
 

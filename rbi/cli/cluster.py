@@ -44,10 +44,12 @@ def submit(
     """
     from rbi.launch import prepare
     from rbi.launch import submit as slurm
+    from rbi.launch.offline import require_data
 
     output.reserve_stdout(dry_run)
     config, overrides = config_and_overrides(config, overrides)
     settings = prepare.settings_for(run, config, as_overrides(overrides, data, warm_start, players, parent))
+    require_data(settings)
     if dry_run:
         scripts = slurm.dry_run(run, settings)
         _print_notes(scripts)

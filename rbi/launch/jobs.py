@@ -16,7 +16,7 @@ from rbi.launch import memory, prepare, resizing
 from rbi.launch.children import job_shutdown
 from rbi.launch.devices import check_devices, with_any_device
 from rbi.launch.host import JobHost
-from rbi.launch.offline import check_sources
+from rbi.launch.offline import check_sources, require_data
 from rbi.launch.player_group import play_all, share_of
 from rbi.launch.run_log import keeping_log
 from rbi.learner.host import NO_PLAYERS
@@ -47,6 +47,7 @@ def learn(path: Path, overrides: Sequence[str], threads: int | None, player_core
         _take_new_sizes(path, overrides, shutdown)
     run, settings = _open(path, shutdown, overrides)
     settings.check_ranks(place.ranks)
+    require_data(settings)
     retry(lambda: check_sources(path, settings, run.spaces), shutdown)
     threads = settings.learner.threads or threads or rank_cores(place)
     if place.ranks == 1:  # Several ranks check their devices together.

@@ -11,6 +11,7 @@ from rbi.errors import RunError
 from rbi.launch import memory, prepare
 from rbi.launch.children import Child, ChildFailedError, end_children, job_shutdown
 from rbi.launch.devices import check_devices
+from rbi.launch.offline import require_data
 from rbi.launch.run_log import keeping_log
 from rbi.machine.resources import usable_cores
 from rbi.machine.shutdown import Shutdown
@@ -26,6 +27,7 @@ _TICK_SECONDS = 0.1
 
 def create_or_open(path: Path, settings: AgentSettings, serial: bool = False) -> Run:
     """Check that this machine can train with these settings, and say what it is about to do."""
+    require_data(settings)
     check_devices(settings, "learner", "player")
     resuming = Run.exists(path)
     fits = functools.partial(memory.check_training, serial=serial)

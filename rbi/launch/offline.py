@@ -22,6 +22,15 @@ _MUST_AGREE = (
 )
 
 
+def require_data(settings: AgentSettings) -> None:
+    """As training starts. `rbi init` needs none, since `rbi learn` may name it."""
+    if settings.needs_data and not settings.offline.runs and settings.offline.updates is None:
+        raise UsageError(
+            f"Agent {settings.agent} learns from stored episodes, so give --data RUN. Any run serves, and "
+            "`rbi import` makes one of a Minari data set. For players alone, give offline.updates=0."
+        )
+
+
 def check_sources(path: Path, settings: AgentSettings, spaces: Spaces) -> None:
     stop = settings.stop
     if settings.offline.only and stop.env_steps and not (stop.updates or stop.minutes):

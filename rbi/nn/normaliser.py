@@ -79,6 +79,14 @@ class RewardNormaliser(Normaliser):
         return torch.where(spread > _SMALLEST_SPREAD, spread, 1)
 
 
+class RewardSize(Normaliser):
+    """Its `spread` is the root mean square, so that rewards which hardly vary are of size 1 too."""
+
+    def _spread(self) -> Tensor:
+        size = (self.variance + self.mean.square()).sqrt()
+        return torch.where(size > _SMALLEST_SPREAD, size, 1)
+
+
 class RobustNormaliser(Normaliser):
     """For vectors in any units, with outliers, flags that are seldom set, and constants."""
 

@@ -17,6 +17,11 @@ def regression_losses(errors: Tensor, huber: float | None) -> Tensor:
     return functional.huber_loss(errors, torch.zeros_like(errors), reduction="none", delta=huber)
 
 
+def expectile_losses(errors: Tensor, expectile: float) -> Tensor:
+    """Squares, where a target above the estimate counts `expectile`, and one below it the rest of 1."""
+    return torch.where(errors < 0, 1 - expectile, expectile) * errors.square()
+
+
 def cross_entropy(probabilities: Tensor, logits: Tensor) -> Tensor:
     """Over the last axis."""
     return -(probabilities * logits.log_softmax(-1)).sum(-1)

@@ -24,6 +24,8 @@ VARIANTS = {
     "rbi_rnn": ["rbi_rnn"],
     "agent57": ["agent57"],
     "ppo": ["ppo", "batch_size=12", "length=4"],
+    "bc": ["bc"],
+    "iql": ["iql"],
 }
 each_agent = pytest.mark.parametrize("arguments", VARIANTS.values(), ids=VARIANTS)
 

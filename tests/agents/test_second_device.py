@@ -77,7 +77,8 @@ def test_a_decision_waits_only_as_documented(rig, evaluation):
         percept = Percept(np.arange(2), *shown, np.zeros(2), np.zeros(2, int))
         device.reads = 0
         decision = actor.act(percept, torch.zeros(2, agent.memory_size, device=DEVICE), Standing())
-        assert device.reads == READS_IN_A_DECISION.get(rig.settings.agent, 1)
+        values = rig.settings.agent == "iql" and evaluation
+        assert device.reads == READS_IN_A_DECISION.get(rig.settings.agent, 1) + values
     assert spaces.allows(decision.action)
 
 

@@ -88,7 +88,7 @@ def test_boltzmann_players_sample_the_softmax_and_evaluations_stay_greedy(tmp_pa
 @pytest.mark.parametrize("agent", [name for name in AGENTS if name not in CONTINUOUS_ONLY])
 @torch.no_grad()
 def test_every_discrete_agent_explores_by_the_policy_that_a_subclass_gives(tmp_path, agent):
-    no_epsilon = [] if agent == "ppo" else ["exploration={kind: schedule, start: 0, end: 0}"]
+    no_epsilon = [] if agent in ("ppo", "bc", "iql") else ["exploration={kind: schedule, start: 0, end: 0}"]
     rig = tiny_rig(tmp_path, agent, *no_epsilon, shards=1)
     for action in range(3):
         always = variant(rig, exploring_policy=lambda self, *given: torch.eye(3)[[action] * 8])  # noqa: B023
@@ -118,7 +118,7 @@ def test_every_agent_takes_a_subclasss_head_and_trains_an_added_network_by_its_l
     assert metrics["added"] == pytest.approx(before["added.bias"].item() ** 2, rel=0.5)
 
 
-@pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.parametrize("agent", [name for name in AGENTS if name != "bc"])
 def test_every_agent_learns_towards_a_subclasss_targets(tmp_path, agent):
     rig = tiny_rig(tmp_path, agent, "batch_size=8", *["categorical=false"] * (agent == "rainbow"))
     base, batch = class_of(rig.settings), rig.batch()

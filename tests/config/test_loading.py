@@ -108,7 +108,11 @@ def test_a_printed_preset_reads_back_as_the_same_settings(load, preset):
 
 @pytest.mark.parametrize("preset", [name for name in preset_summaries() if name.endswith("-cartpole")])
 def test_small_task_presets_have_no_step_or_update_limit(preset):
-    assert load_settings(preset).stop.model_dump(exclude_none=True).keys() == {"score"}
+    """Unless they are for data of any task, whose best score nobody knows."""
+    settings = load_settings(preset)
+    assert settings.stop.model_dump(exclude_none=True).keys() == {
+        "updates" if settings.needs_data else "score"
+    }
 
 
 @pytest.mark.parametrize("agent", AGENTS)

@@ -68,7 +68,7 @@ def test_the_learner_its_targets_and_the_players_begin_with_the_weights_of_a_par
         assert (learner.training.updates, learner.training.env_steps) == (0, 0)
         known = {array.tobytes() for array in expected.values()}
         targets = [each for name, each in rank.trainer.named_parameters() if name.startswith("target")]
-        assert (targets or agent == "ppo") and all(
+        assert (targets or agent in ("ppo", "bc")) and all(
             each.detach().numpy().tobytes() in known for each in targets
         )
 

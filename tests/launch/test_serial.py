@@ -59,7 +59,12 @@ def test_one_seed_gives_the_same_weights_whatever_the_clocks_say_and_another_doe
 @pytest.mark.parametrize("agent", AGENTS)
 def test_every_agent_repeats(tmp_path, agent):
     preset = small_preset(agent)
-    overrides = [*(BRIEF[:3] if agent == "ppo" else SOON), "players=2", "stop.updates=12"]
+    overrides = [
+        *(BRIEF[:3] if agent == "ppo" else SOON),
+        "players=2",
+        "stop.updates=12",
+        "offline.updates=0",
+    ]
     first, second = (train(tmp_path / name, *overrides, preset=preset) for name in "ab")
     assert read_progress(first).updates == 12 and last_weights(first) == last_weights(second)
 

@@ -8,7 +8,6 @@ import pytest
 from PIL import Image, ImageSequence
 
 from rbi import open_run
-from rbi.agents import AGENTS
 from rbi.errors import UsageError
 from rbi.inspect.verify import verify
 from rbi.rerun.demo import home_for_demos, play_demos
@@ -16,7 +15,7 @@ from rbi.rerun.second_opinion import second_opinion
 from rbi.rerun.simulation import Simulation
 from rbi.rerun.snapshot_agent import agent_with
 from rbi.store.snapshots import read_snapshot
-from tests.support.presets import CONTINUOUS_ONLY
+from tests.support.presets import CONTINUOUS_ONLY, ONLINE
 from tests.support.processes import folder_content, rbi, rbi_json
 from tests.support.stored import FRAMES, SMALL, rewrite, stored_run
 
@@ -185,7 +184,7 @@ def test_a_demo_with_continuous_actions_re_simulates(tmp_path):
     assert episode.actions.shape == (200, 1) and Simulation(run, episode).first_difference() is None
 
 
-@pytest.mark.parametrize("agent", [agent for agent in AGENTS if agent not in CONTINUOUS_ONLY])
+@pytest.mark.parametrize("agent", [agent for agent in ONLINE if agent not in CONTINUOUS_ONLY])
 def test_a_demo_stores_each_decision_in_full_and_re_simulates(tmp_path, agent):
     run = stored_run(tmp_path / "run", f"{agent}-cartpole", *SMALL, shards=1)
     snapshot = read_snapshot(run, 2)

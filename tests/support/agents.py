@@ -17,7 +17,7 @@ from tests.support.windows import window_starts
 
 def tiny_rig(folder, agent, *overrides, shards=8):
     """Its weights are large enough that outputs differ from step to step."""
-    own = {"ddpg": [], "sac": [], "ppo": ["network.head=8"]}.get(
+    own = {"ddpg": [], "sac": [], "bc": [], "iql": [], "ppo": ["network.head=8"]}.get(
         agent, ["network.head=8", "exploration.hold=1"]
     )
     tiny = ["network.mlp=[16]", "network.normalise=false", "batch_size=48", *own]

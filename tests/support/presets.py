@@ -3,6 +3,7 @@
 from rbi.agents import AGENTS
 
 CONTINUOUS_ONLY = [name for name, kind in AGENTS.items() if kind.action_kind == "continuous"]
+ONLINE = [name for name, kind in AGENTS.items() if not kind.needs_data]
 
 
 def small_preset(agent):

@@ -14,6 +14,7 @@ from rbi.config.resume import shapes_learning
 from rbi.config.sources import Tree, config_path, flatten, read_overrides
 from rbi.errors import UsageError
 from rbi.launch import prepare
+from rbi.launch.offline import require_data
 from rbi.launch.sweep.names import folder_name
 from rbi.spaces.description import Spaces
 from rbi.store.run import Run
@@ -122,6 +123,7 @@ def _check_all(
     checked: dict[str, Spaces] = {}  # Building an emulator is slow, and the seed changes nothing in it.
 
     def check_one(run: PlannedRun) -> None:
+        require_data(run.settings)
         check(run.path, run.settings)
         if not Run.exists(run.path):
             Run.require_unused(run.path)

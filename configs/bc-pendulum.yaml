@@ -1,0 +1,25 @@
+# Behaviour cloning for data of small tasks with continuous actions. It needs --data, whose environment it takes.
+agent: bc
+env:
+  id: Pendulum-v1
+stop:
+  updates: 5000
+
+lr: 2e-3
+lr_end: 1e-4
+lr_updates: 5000
+network:
+  mlp: [64, 64]
+  normalise: true
+
+player:
+  envs: 8
+  shard_steps: 400
+learner:
+  threads: 1
+  snapshot_updates: 500
+  checkpoint_seconds: 30
+  log_updates: 250
+eval:
+  episodes: 32
+  every_seconds: 5

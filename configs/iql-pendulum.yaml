@@ -1,0 +1,27 @@
+# IQL for data of small tasks with continuous actions. It needs --data, whose environment it takes.
+agent: iql
+env:
+  id: Pendulum-v1
+stop:
+  updates: 10_000
+
+gamma: 0.98
+tau: 0.02
+lr: 2e-3
+lr_end: 1e-4
+lr_updates: 10_000
+network:
+  mlp: [64, 64]
+  normalise: true
+
+player:
+  envs: 8
+  shard_steps: 400
+learner:
+  threads: 1
+  snapshot_updates: 500
+  checkpoint_seconds: 30
+  log_updates: 250
+eval:
+  episodes: 32
+  every_seconds: 5
