@@ -224,7 +224,9 @@ class Converter:
 
     def _masks(self, given: Given, fields: dict[str, np.ndarray]) -> np.ndarray:
         def mask_of(observation: Any, info: Mapping[str, Any]) -> np.ndarray:
-            return as_mask(find_mask(self._settings.action_mask or "", None, observation, info), self.spaces)
+            return as_mask(
+                find_mask(self._settings.action_mask or "", self._env, observation, info), self.spaces
+            )
 
         masks = _at_each_step(mask_of, given.observations[:-1], given.infos[:-1])
         if len(wrong := np.flatnonzero(self.spaces.masked_out(fields["action"][:-1], np.stack(masks)))):
