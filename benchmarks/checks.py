@@ -72,6 +72,10 @@ def pong(agent: str, at_least: float = -math.inf, minutes: float = 45) -> Check:
     return Check(f"{agent}-pong", f"{agent}-pong", minutes, games=20, at_least=at_least)
 
 
+def maskable_ppo(name: str, *options: str) -> Check:
+    return Check(name, "Taxi-v4", 5, games=1000, seeds=(1, 2, 3), overrides=options, peer="sb3_taxi.py")
+
+
 def deep_sea(name: str, preset: str, *overrides: str, solves: bool) -> Check:
     """By the last weights, after the preset's steps. The reward scores 0.99, and a miss about 0."""
     at_least, at_most = (0.8, math.inf) if solves else (-math.inf, 0.05)
@@ -90,6 +94,9 @@ CHECKS = [
     Check("sac-pendulum", "sac-pendulum", 5, games=100, at_least=-200, seeds=(1, 2, 3)),
     Check("sb3-halfcheetah", "HalfCheetah-v5", 30, games=20, peer="sb3_ddpg.py"),
     Check("ddpg-halfcheetah", "ddpg-mujoco", 30, games=20, rival="sb3-halfcheetah"),
+    Check("ppo-taxi", "ppo-taxi", 5, games=1000, at_least=7, seeds=(1, 2, 3)),
+    maskable_ppo("sb3-taxi"),
+    maskable_ppo("sb3-taxi-like-ours", "--like-ours"),
     deep_sea("agent57-deepsea", "agent57-deepsea", solves=True),
     deep_sea("agent57-deepsea-incurious", "agent57-deepsea", "arms.beta=0", solves=False),
     deep_sea("r2d2-deepsea", "r2d2-deepsea", solves=False),

@@ -61,12 +61,12 @@ def score(check: Check, seed: int, folder: Path) -> Result:
         if "eval/mean" in line
     ]
     return Result(
-        check.name, seed, usable_cores(), status["env_steps"], round(status["minutes"], 1), mean, curve
+        check.name, seed, usable_cores(), status["env_steps"], round(status["minutes"], 2), mean, curve
     )
 
 
 def run_peer(check: Check, seed: int) -> Result:
-    options = [f"--minutes={check.minutes}", f"--seed={seed}", f"--games={check.games}"]
+    options = [f"--minutes={check.minutes}", f"--seed={seed}", f"--games={check.games}", *check.overrides]
     printed = subprocess.check_output(peer_jobs.command(str(check.peer), check.preset, *options), text=True)
     return Result(check.name, seed, usable_cores(), **json.loads(printed.splitlines()[-1]))
 
@@ -99,7 +99,7 @@ def table(results: dict[tuple[str, int], Result]) -> str:
             ", ".join(str(row.seed) for row in rows) or "not run",
             ", ".join(sorted({str(row.cores) for row in rows})),
             "; ".join(f"{row.steps:,}" for row in rows),
-            "; ".join(f"{row.minutes:.1f}" for row in rows),
+            "; ".join(f"{row.minutes:g}" if row.minutes < 1 else f"{row.minutes:.1f}" for row in rows),
             "; ".join(f"{round(row.score, 3) + 0:.4g}" for row in rows),
             check.target,
             "" if not (rows and check.has_target) else "yes" if met else "**no**",
