@@ -29,8 +29,14 @@ class Critics(nn.Module):
         *hidden, last = self.layers
         for layer in hidden:
             values = layer(values)
-            values = (functional.layer_norm(values, values.shape[-1:]) if self._normalise else values).relu_()
+            values = (_normalised(values) if self._normalise else values).relu_()
         return last(values).squeeze(-1)
+
+
+def _normalised(values: Tensor) -> Tensor:
+    """LayerNorm with no parameters. Torch's CPU kernel is slower if it is given none."""
+    width = values.shape[-1:]
+    return functional.layer_norm(values, width, values.new_ones(width), values.new_zeros(width))
 
 
 class _StackedLinear(nn.Module):
