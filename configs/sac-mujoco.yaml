@@ -7,12 +7,13 @@ stop:
 
 n_step: 2
 tau: 0.01
-temperature: 0.2
+reward_scale: 0.1
+temperature: 0.02
+target_entropy: -0.5
 actor_period: 2
 lr: 1e-3
 network:
   mlp: [128, 128]
-  normalise: true
 replay:
   samples_per_step: 64
   min_steps: 5000
