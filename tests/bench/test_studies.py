@@ -108,19 +108,16 @@ def test_the_manual_gives_the_scores_of_the_papers_agents(tmp_path, command):
 
 
 @pytest.mark.parametrize("preset", sorted(path.stem for path in ROOT.glob("configs/*-atari.yaml")))
-def test_a_paper_size_preset_has_run_at_its_own_sizes_or_the_manual_says_not(tmp_path, preset):
+def test_a_paper_size_preset_has_run_at_its_own_sizes(tmp_path, preset):
     shutil.unpack_archive(STUDIES / "paper-sizes.tar.xz", tmp_path)
-    runs = [Run.open(path) for path in tmp_path.glob(f"paper-sizes/{preset},*")]
-    assert (f"`{preset}`, which **has not been through it**" in section("The papers' sizes")) == (not runs)
-
+    (run,) = map(Run.open, tmp_path.glob(f"paper-sizes/{preset},*"))
     sizes = load_settings(preset).model_dump(
         mode="json", include={"batch_size", "network", "burn_in", "length"}
     )
-    for run in runs:
-        progress = read_progress(run)
-        assert (progress.state, progress.updates) == ("finished", 200)
-        assert math.isfinite(progress.metrics["loss"])
-        assert {key: run.manifest.config[key] for key in sizes} == sizes
+    progress = read_progress(run)
+    assert (progress.state, progress.updates) == ("finished", 200)
+    assert math.isfinite(progress.metrics["loss"])
+    assert {key: run.manifest.config[key] for key in sizes} == sizes
 
 
 def test_the_manual_gives_the_scores_of_the_ablations(tmp_path, command):
