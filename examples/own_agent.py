@@ -41,7 +41,7 @@ class SoftQ(extend.Agent):
         return SoftTrainer(self)
 
     def intended_policy(self, percept: extend.Percept, memory: Tensor) -> tuple[Tensor, Tensor]:
-        q = self.q(self.inputs(percept.observations)[0])
+        q = extend.masked(self.q(self.inputs(percept.observations)[0]), percept.action_mask)
         return (q / self.settings.temperature).softmax(-1), memory
 
 
@@ -76,7 +76,9 @@ class SoftTrainer(extend.Trainer):
         rewards, cut = extend.training_rewards(batch.fields, settings)
         returns = extend.n_step_returns(rewards, cut, batch.acted, gamma=settings.gamma, n=settings.n_step)
         with torch.no_grad():
-            value = settings.temperature * (self.target(inputs[-1]) / settings.temperature).logsumexp(-1)
+            allowed = batch.fields["action_mask"][-1] if settings.env.action_mask else None
+            later = extend.masked(self.target(inputs[-1]), allowed)
+            value = settings.temperature * (later / settings.temperature).logsumexp(-1)
         q = agent.q(inputs[0]).gather(1, batch.fields["action"][0, :, None].long())[:, 0]
         errors = returns.reward[0] + returns.discount[0] * value - q
         loss = (batch.weights * errors.square()).mean()

@@ -73,7 +73,8 @@ class StoredRun:
         catalogue = copy.copy(self._catalogue)
         catalogue.reader = ShardReader(self._run, cached_shards)
         episodes = catalogue.episodes(Query.of(query))
-        return Windows(episodes, length, length if period is None else period, env_terms)
+        masked = bool(self._run.manifest.config["env"].get("action_mask"))  # Else it is an agent's own field.
+        return Windows(episodes, length, length if period is None else period, env_terms, masked)
 
     def metrics(self) -> list[dict[str, Any]]:
         """The learner's metrics, a dictionary for each line."""

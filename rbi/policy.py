@@ -100,8 +100,7 @@ class Policy:
             torch.tensor([self._reward], dtype=torch.float32),
             np.array([self._score]),
             np.array([step]),
-            action_mask=None if masks is None else torch.tensor(masks),
-        )
+        ).with_mask(None if masks is None else torch.tensor(masks))
         decision = self._check.copy_of(self._actor.act(percept, self._memory, self._standing), 1, masks)
         self._action = decision.action.astype(self._action.dtype)
         self._memory = decision.memory

@@ -2,11 +2,13 @@
 
 import json
 
+import numpy as np
 import pytest
 
 import rbi
 from rbi.launch.offline import check_sources
 from rbi.launch.prepare import load_settings
+from rbi.rerun.second_opinion import second_opinion
 from tests.support.masked import MASKED
 from tests.support.stored import SMALL, stored_run
 
@@ -39,7 +41,18 @@ def test_stored_episodes_are_shown_and_played_again(tmp_path, command, agent, ac
     assert " allowed " in command("show", run, 0)
     assert "re-simulates exactly" in command("replay", run, 0, "--verify")
     assert "of 6 steps" in command("replay", run, 0, "--weights=2")
+    opinions = second_opinion(rbi.load_policy(run, 2)._agent, episode, lambda row: None)
+    preferred = np.array([opinion.preferred for opinion in opinions])
+    assert not episode.spaces.masked_out(preferred, episode.fields["action_mask"]).any()
     assert "OK" in command("verify", run)
+
+
+def test_a_window_has_the_mask_of_each_of_its_observations(tmp_path):
+    run = rbi.open_run(
+        stored_run(tmp_path / "run", "apex-cartpole", *task(where="observation"), shards=1).path
+    )
+    for window in run.windows(4):
+        assert window["action_mask"].tolist() == window["observation"]["action_mask"].bool().tolist()
 
 
 def test_show_names_the_allowed_actions_in_the_environments_numbers(tmp_path, command):

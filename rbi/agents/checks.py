@@ -1,6 +1,7 @@
 """Checks what a subclass's methods return. Tensors broadcast, so a slip could train on in silence."""
 
 import difflib
+import logging
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -11,7 +12,10 @@ from torch import Tensor
 from rbi.agents.interface import Agent, Loss
 from rbi.errors import UsageError
 
+log = logging.getLogger(__name__)
+
 _NEARLY = 0.9
+_LEAKED = 1e9
 
 
 def require_shape(agent: Agent, what: str, found: object, shape: Sequence[int]) -> None:
@@ -38,6 +42,21 @@ def checked_loss(agent: Agent, loss: Loss, steps: Sequence[int], windows: int) -
         for name, each in loss.metrics.items()
     }
     return CheckedLoss(loss.per_step, priorities.detach(), metrics)
+
+
+def check_masked(agent: Agent, q: Tensor, mask: Tensor, losses: Tensor) -> None:
+    """That the mask has reached a subclass's values, and that what stands for a masked one has not leaked."""
+    name = f"Agent {agent.settings.agent}"
+    if q.shape[:3] != mask.shape:
+        raise UsageError(
+            f"{name}: with env.action_mask, a head must give the actions on its first axis after those of "
+            f"its features, as {list(mask.shape)}, but gives {list(q.shape)}."
+        )
+    changed = any(is_own(agent, method) for method in ("bootstrap_value", "targets", "loss"))
+    if changed and losses.abs().max() > _LEAKED:
+        log.warning(
+            "%s: a loss is above %g. Does it take a mean or a sum over masked actions' values?", name, _LEAKED
+        )
 
 
 def read_with_policy(agent: Agent, others: Sequence[Tensor], followed: Tensor) -> np.ndarray:

@@ -54,7 +54,29 @@ class Percept(NamedTuple):
     score: np.ndarray  # [K], so far.
     step: np.ndarray  # [K], 0 at the start of an episode.
     finished: bool = False  # Whether these are the final observations of whole games.
-    action_mask: Tensor | None = None  # [K, mask_size], true where allowed. Only with `env.action_mask`.
+
+    @property
+    def action_mask(self) -> Tensor | None:
+        """[K, mask_size], true where allowed. Only with `env.action_mask`."""
+        return None
+
+    def with_mask(self, mask: Tensor | None) -> "Percept":
+        return self if mask is None else _MaskedPercept(*self)._holding(mask)
+
+
+class _MaskedPercept(Percept):
+    """The mask is no field, since a program for the first release may unpack seven."""
+
+    @property
+    def action_mask(self) -> Tensor:
+        return self._mask
+
+    def _holding(self, mask: Tensor) -> "Percept":
+        self._mask = mask
+        return self
+
+    def _replace(self, **fields: Any) -> "Percept":  # type: ignore[override]
+        return super()._replace(**fields).with_mask(self._mask)
 
 
 class Decision(NamedTuple):

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rbi.agents.checks import CheckedLoss, checked_loss, is_own, read_with_policy, require_shape
+from rbi.agents.checks import CheckedLoss, check_masked, checked_loss, is_own, read_with_policy, require_shape
 from rbi.agents.details import value_details
 from rbi.agents.diagnostics import value_diagnostics
 from rbi.agents.exploration import Explorer
@@ -266,6 +266,8 @@ class QTrainer(Trainer):
                 loss.per_step + weight * gap, loss.priorities, loss.metrics | {"conservative_gap": gap}
             )
         metrics = {"lr": self.optimiser.lr}
+        if diagnose and steps.action_mask is not None:
+            check_masked(agent, online.q, steps.action_mask, loss.per_step * steps.valid)
         if diagnose:
             with torch.no_grad():
                 metrics |= agent.diagnostics(steps, online, target) | read_means(loss.metrics, steps.valid)

@@ -17,7 +17,7 @@ from rbi.envs.build import build_env
 from rbi.envs.calls import BUILD, CLOSE, RESET, STEP, UNKNOWN, Call
 from rbi.envs.info import InfoReader
 from rbi.envs.interface import NO_INFO, Outcome, ResetFailedError
-from rbi.envs.masks import NoActionError, as_mask, find_mask, given_mask
+from rbi.envs.masks import as_mask, find_mask, given_mask
 from rbi.envs.results import LARGEST, UnfitValueError, as_flag, as_reward, checked_reset, checked_step
 from rbi.envs.spaces import Translator
 from rbi.envs.watchdog import HungAtExitError, HungError, Watchdog
@@ -107,16 +107,23 @@ class GymEnv:
         if abs(total) > LARGEST:
             raise UnfitValueError(f"rewards whose sum over env.action_repeat is beyond float32: {total}")
         if self._settings.action_mask:
-            try:
-                self.action_mask = self._mask(STEP, observation, info)
-            except NoActionError as error:
-                if not (terminated or truncated):
-                    raise
-                if not terminated:  # There is no action whose value could stand for the rest.
-                    self.translator.remark("mask", f"truncated=True and {error}. That counts as terminated")
-                self.action_mask, terminated = np.ones_like(self.action_mask), True
+            terminated = terminated or not self._read_mask(observation, info, truncated)
+            if terminated:  # No action follows, so a method that gives masks need not expect this state.
+                self.action_mask = np.ones_like(self.action_mask)
         self._steps += 1
         return self.translator.observation(observation, terminated), total, terminated, truncated, life_lost
+
+    def _read_mask(self, observation: Any, info: Mapping[Any, Any], truncated: bool) -> bool:
+        """False if a truncated episode has none. Then no action's value could stand for the rest."""
+        try:
+            self.action_mask = self._mask(STEP, observation, info)
+        except Exception as error:  # The environment's own code may raise anything.
+            if not truncated or isinstance(error, bdb.BdbQuit | HungError | HungAtExitError):
+                raise
+            what = error if isinstance(error, UnfitValueError) else f"no mask, but {describe(error)}"
+            self.translator.remark("mask", f"truncated=True and {what}. That counts as terminated")
+            return False
+        return True
 
     def _mask(self, activity: int, observation: Any, info: Mapping[Any, Any]) -> np.ndarray:
         key = str(self._settings.action_mask)

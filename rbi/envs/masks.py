@@ -11,13 +11,12 @@ import gymnasium
 import numpy as np
 
 from rbi.envs.info import look_up, names_in
+from rbi.envs.normalisers import layers
 from rbi.envs.results import UnfitValueError, brief
 from rbi.errors import suggestion
 from rbi.spaces.description import Spaces
 
-METHOD = "action_masks"
-"""As sb3-contrib names it."""
-
+_ATTRIBUTE = re.compile(r"(?!_)\w*action_masks?")
 _LIKE_A_MASK = re.compile(r"mask|legal|(valid|avail|allow).*act", re.IGNORECASE)
 
 
@@ -33,14 +32,14 @@ def given_mask(key: str, observation: Any, info: Mapping[Any, Any]) -> Any:
 
 
 def find_mask(key: str, env: gymnasium.Env, observation: Any, info: Mapping[Any, Any]) -> Any:
-    """The `given_mask`, or else what the environment's method returns."""
+    """The `given_mask`, or else the environment's attribute, or what its method returns."""
     if (found := given_mask(key, observation, info)) is not None:
         return found
-    if method := _method(env, key):
-        return method()
+    if (found := _attribute(env, key)) is not None:
+        return found() if callable(found) else found
     names = list(_names(env, observation, info))
     raise NoActionError(
-        f"no action mask: '{key}' is no part of the observation, key of `info` or method."
+        f"no action mask: '{key}' is no part of the observation, key of `info`, method or attribute."
         f"{suggestion(key, names)} There are: {', '.join(map(repr, names[:20])) or 'none'}"
     )
 
@@ -49,15 +48,16 @@ def as_mask(value: Any, spaces: Spaces) -> np.ndarray:
     """[spaces.mask_size] bool. The parts of an action each have their own, in a sequence or end to end."""
     parts = spaces.action_parts
     sizes = parts or (spaces.action_size,)
-    in_pieces = parts and isinstance(value, tuple | list)
     try:
-        pieces = [np.asarray(each).ravel() for each in (value if in_pieces else [value])]
+        pieces = _pieces(value) if parts else [np.asarray(value).ravel()]
         values = np.concatenate(pieces) if parts else pieces[0]
         if values.dtype.kind not in "biuf":
             raise TypeError
     except Exception:  # It is the environment's own object, whose conversion may raise anything.
         raise UnfitValueError(f"the action mask {brief(value)}, which is no array of numbers") from None
-    if len(values) != sum(sizes) or (len(pieces) == len(parts) and tuple(map(len, pieces)) != parts):
+    if len(pieces) == len(parts) > 1 and (lengths := tuple(map(len, pieces))) != parts:
+        raise UnfitValueError(f"action masks of {list(lengths)} values, where the parts need {list(parts)}")
+    if len(values) != sum(sizes):
         each = f": one for each choice of each part, {list(sizes)}" * bool(parts)
         raise UnfitValueError(f"an action mask of {len(values)} values, where it needs {sum(sizes)}{each}")
     mask = values.astype(bool)
@@ -81,20 +81,25 @@ def likely_masks(
     """The values of `env.action_mask` that would work, and are named like a mask."""
     for key in filter(_LIKE_A_MASK.search, _names(env, observation, info)):
         with contextlib.suppress(Exception):  # The environment's own code may raise anything.
-            as_mask(find_mask(key, env, observation, info), spaces)
-            yield key
+            as_mask(found := find_mask(key, env, observation, info), spaces)
+            if "mask" in key.lower() or str(np.asarray(found)) != "[0 1]":  # That may list two legal actions.
+                yield key
+
+
+def _pieces(value: Any) -> list[np.ndarray]:
+    if isinstance(value, tuple | list) and not np.isscalar(value[0]):
+        return [piece for each in value for piece in _pieces(each)]
+    return [np.asarray(value).ravel()]
 
 
 def _names(env: gymnasium.Env, observation: Any, info: Mapping[Any, Any]) -> Iterator[str]:
     for source in (observation, info):
         yield from names_in(source) if isinstance(source, Mapping) else ()
-    if _method(env, METHOD):
-        yield METHOD
+    yield from sorted({name for layer in layers(env) for name in dir(layer) if _ATTRIBUTE.fullmatch(name)})
 
 
-def _method(env: gymnasium.Env, key: str) -> Any:
+def _attribute(env: gymnasium.Env, key: str) -> Any:
     try:
-        found = env.get_wrapper_attr(key.removesuffix("()"))
+        return env.get_wrapper_attr(key.removesuffix("()"))
     except AttributeError:
         return None
-    return found if callable(found) else None

@@ -11,6 +11,7 @@ import re
 from typing import Any, NamedTuple
 
 import gymnasium
+import numpy as np
 
 from rbi.config.settings import EnvSettings
 from rbi.envs.gym import GymEnv
@@ -45,26 +46,38 @@ def check_api(settings: EnvSettings) -> None:
 
 def _try(settings: EnvSettings) -> _Findings:
     with contextlib.closing(GymEnv(settings.model_copy(update={"step_timeout_seconds": None}))) as built:
-        if fault := _fault_of(built.env):
+        found, action = _Findings(), None
+        with contextlib.suppress(Exception):  # `_fault_of` says what is wrong with a reset.
+            found, action = _look_for_mask(built, settings)
+        if not found.refusal and (fault := _fault_of(built.env, action)):
             return _Findings(f"env.id: in '{settings.id}', {fault}. {ADVICE}")
-        spaces = built.translator.spaces
-        if spaces.continuous:
-            return _Findings()
-        first = checked_reset(built.env.reset(seed=_SEED))
-        if not settings.action_mask:
-            return _Findings(unused_mask=next(likely_masks(built.env, *first, spaces), ""))
-        try:
-            as_mask(find_mask(settings.action_mask, built.env, *first), spaces)
-        except UnfitValueError as error:
-            return _Findings(f"env.action_mask: at its first reset, {settings.id} returned {error}.")
-        return _Findings()
+        return found
 
 
-def _fault_of(env: gymnasium.Env[Any, Any]) -> str:
+def _look_for_mask(built: GymEnv, settings: EnvSettings) -> tuple[_Findings, Any]:
+    """Also an action that it allows, since another may harm the environment."""
+    spaces = built.translator.spaces
+    if spaces.continuous:
+        return _Findings(), None
+    first = checked_reset(built.env.reset(seed=_SEED))
+    if not (key := settings.action_mask or next(likely_masks(built.env, *first, spaces), "")):
+        return _Findings(), None
+    try:
+        mask = as_mask(find_mask(key, built.env, *first), spaces)
+    except UnfitValueError as error:
+        return _Findings(f"env.action_mask: at its first reset, {settings.id} returned {error}."), None
+    parts = np.split(mask, np.cumsum(spaces.action_parts)[:-1])
+    allowed = mask.argmax() if spaces.discrete else [part.argmax() for part in parts]
+    return _Findings(unused_mask="" if settings.action_mask else key), built.translator.action(
+        np.array(allowed)
+    )
+
+
+def _fault_of(env: gymnasium.Env[Any, Any], action: Any = None) -> str:
     """A wrapper that unpacks a result hides what was wrong with it, so the one within is asked then."""
     try:
         checked_reset(env.reset(seed=_SEED))
-        checked_step(env.step(env.action_space.sample()))
+        checked_step(env.step(env.action_space.sample() if action is None else action))
     except Exception as error:  # The environment's own code may raise anything.
         if isinstance(env, gymnasium.Wrapper) and (inner := _fault_of(env.env)):
             return inner

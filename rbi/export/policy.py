@@ -55,7 +55,9 @@ class _Policy(nn.Module):
         if spaces.continuous:
             previous_action = ((previous_action - self.middle) / self.reach).nan_to_num(0)
         stack = _contiguous(observations.transpose(0, 1))
-        percept = Percept(unused, stack, previous_action, previous_reward, unused, unused, False, action_mask)
+        percept = Percept(unused, stack, previous_action, previous_reward, unused, unused).with_mask(
+            action_mask
+        )
         policy, memory = self._agent.intended_policy(percept, memory)
         if spaces.discrete:  # A user's own intended_policy may know of no mask.
             policy = restricted(policy, action_mask)

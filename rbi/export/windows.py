@@ -10,6 +10,7 @@ from torch.utils.data import Dataset
 
 from rbi.errors import UsageError
 from rbi.inspect.episode import Episode
+from rbi.spaces.description import ACTION_MASK
 from rbi.store.shard import INFO_PREFIX
 
 
@@ -19,12 +20,18 @@ class Windows(Dataset[dict[str, Any]]):
     A window never crosses an episode. At its end, `valid` [length] turns false, fields are 0, and the last
     observation repeats. For a Dict or Tuple space, `observation` is a dictionary of its parts. A field
     `info/KEY` is NaN wherever it has no value, also in an episode that was played without that key.
+    An `action_mask` goes with the observations, so it has length + 1 rows too.
 
     With `env_terms`, `action` and `observation` are as in `Episode.env_actions` and `env_observations`.
     """
 
     def __init__(
-        self, episodes: Sequence[Episode], length: int, period: int, env_terms: bool = False
+        self,
+        episodes: Sequence[Episode],
+        length: int,
+        period: int,
+        env_terms: bool = False,
+        masked: bool = False,
     ) -> None:
         if length < 1 or period < 1:
             raise UsageError(f"A window's length and period must be at least 1, not {length} and {period}.")
@@ -37,6 +44,7 @@ class Windows(Dataset[dict[str, Any]]):
         self._shared = set.intersection(*names) if names else set()
         self._info = {name for each in names for name in each if name.startswith(INFO_PREFIX)}
         self._info |= {INFO_PREFIX + key for episode in episodes for key in episode.info}
+        self._masked = masked
         self._ends = np.cumsum(
             [-(-_followed_steps(episode) // period) for episode in episodes], dtype=np.int64
         )
@@ -64,6 +72,8 @@ class Windows(Dataset[dict[str, Any]]):
         if item["action"].dtype.kind == "i":
             item["action"] = item["action"].astype(np.int64)  # What gather and cross_entropy take.
         rows = start + np.arange(self._length + 1).clip(max=steps)
+        if self._masked:
+            item[ACTION_MASK] = episode.window(start, start + steps + 1)[ACTION_MASK][rows - start]
         seen = episode.env_observations(rows) if self._env_terms else episode.observations[rows]
         item["valid"] = np.arange(self._length) < steps
         item["episode"] = np.array(episode.id)

@@ -31,7 +31,7 @@ class DecisionCheck:
         if masks is not None and (illegal := spaces.masked_out(action, masks)).any():
             raise UsageError(
                 f"{self._name} chose the action {action[illegal][0]}, which env.action_mask forbids. "
-                "Its actor must obey percept.action_mask."
+                "Its actor must obey percept.action_mask, and its targets batch.fields['action_mask']."
             )
         fields = {
             name: np.array(values) for name, values in {**decision.details, **decision.recorded}.items()

@@ -129,9 +129,8 @@ class Rollout:
         )
         masks = None if self._masks is None else self._masks[which]
         percept = Percept(
-            *(which, observations, action, reward, self._score[which], self._step[which], finished),
-            action_mask=None if masks is None else torch.tensor(masks, device=self._device),
-        )
+            which, observations, action, reward, self._score[which], self._step[which], finished
+        ).with_mask(None if masks is None else torch.tensor(masks, device=self._device))
         decision = self._actor.act(percept, self._memory[self._index(which)].clone(), self.standing)
         return self._check.copy_of(decision, len(which), masks)
 

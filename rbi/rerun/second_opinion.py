@@ -57,7 +57,7 @@ def second_opinion(agent: Agent, episode: Episode, on_progress: Callable[[int], 
         stack.append(episode.observations.packed(row)[None])
         seen = (torch.from_numpy(np.stack(stack)), previous_actions[row, None], previous_rewards[row, None])
         mask = None if masks is None else masks[row, None]
-        percept = Percept(np.zeros(1, int), *seen, episode.scores[row, None], np.array([row]), False, mask)
+        percept = Percept(np.zeros(1, int), *seen, episode.scores[row, None], np.array([row])).with_mask(mask)
         decision = actor.act(percept, memory, Standing())
         found = {name: values[0] for name, values in {**decision.recorded, **decision.details}.items()}
         has_policy = spaces.discrete and "policy" in found

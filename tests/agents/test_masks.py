@@ -8,11 +8,14 @@ from rbi import UsageError, extend, open_run
 from rbi.agents.interface import Seat
 from rbi.envs.make import make_envs
 from rbi.export.policy import write_policy
+from rbi.launch.prepare import load_settings
 from rbi.nn.heads import DuelingHead, PlainHead
 from rbi.player.rollout import Rollout
 from rbi.rl.masks import masked, restricted
 from tests.support.agents import scramble, tiny_rig, variant
 from tests.support.masked import MASKED, NEVER
+from tests.support.processes import ROOT
+from tests.support.rig import Rig
 
 VARIANTS = {
     "apex": ["apex", "exploration.hold=4", "munchausen.alpha=0.9"],
@@ -89,7 +92,7 @@ def test_a_restricted_policy_keeps_its_proportions_or_is_uniform():
 def test_epsilon_is_spread_over_the_allowed_actions(settings, expected):
     exploration = extend.ExplorationSettings(kind="schedule", start=0.4, end=0.4, **settings)
     mask = torch.tensor([[True, False, False, True]] * 4000)
-    percept = extend.Percept(np.arange(4000), None, None, None, None, None, action_mask=mask)
+    percept = extend.Percept(np.arange(4000), None, None, None, None, None).with_mask(mask)
     explorer = extend.Explorer(exploration, Seat(0, 1, 4000, np.random.default_rng(0)))
     choice = explorer.choose(np.tile(np.float32([0.5, 0.5, 0, 0]), (4000, 1)), percept, extend.Standing())
     np.testing.assert_allclose(choice.acting[0], expected)
@@ -138,6 +141,70 @@ def test_a_subclass_that_knows_of_no_mask_obeys_it(tmp_path):
     favour_the_masked_action(agent.networks, 50)
     game = played(agent, evaluation=True)
     assert not game["info/illegal"].any() and abs(game["value"]).max() < 25
+
+
+def test_a_percept_keeps_its_seven_fields_and_its_mask():
+    mask = torch.ones(1, 2, dtype=torch.bool)
+    percept = extend.Percept(*range(7)).with_mask(mask)._replace(envs=9)
+    assert list(percept) == [9, 1, 2, 3, 4, 5, 6] and percept.action_mask is mask
+
+
+def test_a_subclass_that_the_mask_cannot_reach_or_that_it_leaks_into_is_named(tmp_path, caplog):
+    rig = masked_rig(tmp_path, "apex")
+    agent = variant(rig, loss=lambda self, steps, online, target: extend.Loss(online.q.mean(-1)))
+    agent.trainer().update(rig.batch(), 0, True)
+    assert "a mean or a sum over masked actions" in caplog.text
+
+    agent = variant(rig, loss=lambda self, steps, online, target: extend.Loss(online.q.mean((-1, -2))))
+    agent.q.head.register_forward_hook(lambda head, features, q: torch.stack([q, q], -2))
+    with pytest.raises(UsageError, match=r"a head must give the actions .* gives \[1, 48, 2, 5\]"):
+        agent.trainer().update(rig.batch(), 0, True)
+
+
+def test_padding_has_an_ordinary_value(tmp_path):
+    rig = masked_rig(tmp_path, "r2d2")
+    batch = rig.batch()
+    batch.fields["action_mask"][..., 0] &= batch.acted
+    steps = extend.Steps(batch, rig.settings, rig.agent.inputs)
+    assert not steps.valid.all()
+    assert extend.pick(steps.unroll(rig.agent.q, batch.memory).q, steps.action).abs().max() < 1e4
+
+
+def test_a_changed_policy_is_restricted_in_rbis_record_and_in_an_export(tmp_path):
+    rig = masked_rig(tmp_path, *VARIANTS["rbi"])
+    agent = variant(rig, improved_policy=lambda self, behaviour, q: torch.full_like(q, 0.2))
+    game = played(agent)
+    np.testing.assert_allclose(
+        game["policy"], game["action_mask"] / game["action_mask"].sum(1, keepdims=True)
+    )
+    write_policy(agent, 1, tmp_path / "policy.pt2")
+    given = (
+        torch.rand(1, 1, 5),
+        torch.tensor([-1]),
+        torch.zeros(1),
+        torch.zeros(1, 0),
+        torch.arange(5)[None] > 2,
+    )
+    found, _ = torch.export.load(tmp_path / "policy.pt2").module()(*given)
+    assert found.tolist() == [[0, 0, 0, 0.5, 0.5]]
+
+
+def test_a_changed_exploration_over_many_parts_is_restricted(tmp_path):
+    rig = masked_rig(tmp_path, *VARIANTS["ppo"], actions="many_parts")
+    assert not played(variant(rig, exploring_policy=lambda self, policy: policy + 1))["info/illegal"].any()
+
+
+def test_the_example_of_an_own_agent_obeys_the_mask(tmp_path):
+    task = [f"env.id={MASKED}", "env.action_mask=action_mask", "env.info_keys=[illegal]"]
+    rig = Rig(tmp_path, load_settings(str(ROOT / "examples/own_agent.yaml"), [*task, "replay.min_steps=0"]))
+    rig.play()
+    batch, losses = rig.batch(), []
+    for amount in (0, 50):
+        agent = variant(rig)
+        agent.q[-1].bias.data[NEVER] += amount
+        losses.append(agent.trainer().update(batch, 1, False).loss.item())
+        assert not played(agent)["info/illegal"].any()
+    assert losses[0] == pytest.approx(losses[1])
 
 
 def test_a_ppo_subclasss_own_loss_and_exploration_meet_the_mask(tmp_path):

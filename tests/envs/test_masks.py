@@ -1,5 +1,7 @@
 """Masks and actions of several parts, between an environment and rbi's terms."""
 
+import os
+
 import gymnasium
 import numpy as np
 import pytest
@@ -15,6 +17,7 @@ from rbi.envs.results import UnfitValueError
 from rbi.launch.prepare import load_settings
 from tests.support.masked import ACTIONS, MASKED
 
+CORRIDOR = "tests.envs.test_masks:Corridor"
 TAXI = next(name for name in gymnasium.registry if name.startswith("Taxi-"))
 
 
@@ -63,6 +66,12 @@ def test_the_masks_of_parts_allow_their_combinations():
         assert np.flatnonzero(as_mask(form, spaces_of("switches"))).tolist() == [0b100, 0b110]
 
 
+def test_gymnasiums_nested_mask_is_taken():
+    nested = tuple(tuple(map(np.int8, row)) for row in (([0, 1], [1, 0, 0]), ([0, 0, 0, 1], [1, 0])))
+    assert ACTIONS["grid"]().sample(nested).tolist() == [[1, 0], [3, 0]]
+    assert np.flatnonzero(as_mask(nested, spaces_of("grid"))).tolist() == [24 + 3 * 2]
+
+
 def test_a_mask_of_many_parts_stays_end_to_end():
     spaces = spaces_of("many_parts")
     mask = as_mask(np.arange(23) != 6 + 6 + 2, spaces)
@@ -77,7 +86,7 @@ def test_a_mask_of_many_parts_stays_end_to_end():
         ("parts", [1, 0, 0, 0, 0, 0, 0], "all false for part 1"),
         ("discrete", [1, 1], "of 2 values, where it needs 5"),
         ("switches", [1, 1, 1], r"needs 6: one for each choice of each part, \[2, 2, 2\]"),
-        ("parts", ([1] * 4, [1] * 3), r"each part, \[3, 4\]"),
+        ("parts", ([1] * 4, [1] * 3), r"masks of \[4, 3\] values, where the parts need \[3, 4\]"),
         ("discrete", [0, 1, 2, 3, 4], "with 2, where it needs 0 or 1"),
         ("discrete", [0, -np.inf, 0, 0, 0], "with -inf"),
         ("discrete", [1, np.nan, 0, 0, 0], "with nan"),
@@ -139,6 +148,43 @@ def test_a_time_limit_with_no_action_left_ends_the_return(last, caplog):
     outcome = envs.step(SOLE_ENV, envs.action_masks(SOLE_ENV).argmax(1))
     assert outcome.terminated[0] and outcome.truncated[0] and not outcome.failed[0]
     assert envs.action_masks(SOLE_ENV).all() and "That counts as terminated" in caplog.text
+
+
+class Corridor(gymnasium.Env):
+    """Its method knows no state after the last step, and its illegal action ends the process."""
+
+    observation_space, action_space = gymnasium.spaces.Discrete(3), gymnasium.spaces.Discrete(50)
+
+    def __init__(self, terminates=True):
+        self.terminates = terminates
+
+    def reset(self, **options):
+        self.place = 0
+        return 0, {}
+
+    def step(self, action):
+        if action != 7:
+            os._exit(1)
+        self.place += 1
+        return self.place, 1.0, self.place == 2 and self.terminates, self.place == 2, {}
+
+    def valid_action_mask(self):
+        return [np.arange(50) == 7, np.arange(50) == 7][self.place]
+
+
+@pytest.mark.parametrize("terminates", [True, False])
+def test_an_episode_is_not_lost_to_a_method_that_fails_after_its_end(terminates, caplog):
+    settings = EnvSettings(id=CORRIDOR, kwargs={"terminates": terminates}, action_mask="valid_action_mask")
+    envs = make_envs(settings, 1, training=True)
+    envs.reset(SOLE_ENV, [1])
+    last = [envs.step(SOLE_ENV, np.array([7])) for _ in range(2)][-1]
+    assert last.terminated[0] and last.reward[0] == 1 and not last.failed[0]
+    assert ("IndexError" in caplog.text) == (not terminates)
+
+
+def test_the_trial_before_a_run_takes_an_allowed_action(caplog):
+    probe_spaces(EnvSettings(id=CORRIDOR), for_new_run=True)
+    assert "env.action_mask=valid_action_mask" in caplog.text
 
 
 def test_an_all_false_mask_within_an_episode_is_named(caplog):
