@@ -87,7 +87,7 @@ def test_an_environment_gives_the_spaces_and_is_recorded(tmp_path):
         write_run(tmp_path / "c", [steps])
 
 
-MASKS = {"legal": [[0, 1], [1, 1], [0, 1], [0, 0]]}
+MASKS = {"legal": [[1, 1], [1, 1], [0, 1], [0, 0]]}
 
 
 @pytest.mark.parametrize(
