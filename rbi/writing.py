@@ -52,7 +52,7 @@ def write_run(
     path = expand_home(Path(run))
     given = read_overrides(override_words(overrides, serial=True))
     with logging_to_stderr(verbose):
-        known = {"id": env} if isinstance(env, str) else env_settings(env.spec if env else None)
+        known = {"id": env} if isinstance(env, str) else env_settings(None if env is None else env.spec)
         if observation_space is None or action_space is None:
             built = env if isinstance(env, gymnasium.Env) else _built(merge({"env": known}, given))
             observation_space = built.observation_space if observation_space is None else observation_space

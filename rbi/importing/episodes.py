@@ -75,8 +75,13 @@ class Given(NamedTuple):
         ][:MOST_INFO_KEYS]
 
 
+def _has_entries(values: Any) -> bool:
+    is_sized = hasattr(values, "__len__") and getattr(values, "ndim", 1) > 0
+    return is_sized and not isinstance(values, Mapping | str | bytes)
+
+
 def _length(values: Any, name: str) -> int:
-    if isinstance(values, Mapping | str) or not hasattr(values, "__len__") or getattr(values, "ndim", 1) == 0:
+    if not _has_entries(values):
         raise UnfitValueError(f"{brief(values)} for its {name}, where it needs an entry for each step")
     return len(values)
 
@@ -111,7 +116,7 @@ def _each_info(infos: Any, steps: int) -> list[Mapping[str, Any]]:
     for key, values in infos.items():
         if isinstance(values, Mapping):
             values = _each_info(values, steps)
-        elif np.ndim(values) == 0 or len(values) not in (steps, steps + 1):
+        elif not _has_entries(values) or len(values) not in (steps, steps + 1):
             values = [None] * steps  # No step can be told. A note names it among those that are left out.
         for row, value in zip(rows[-len(values) :], values, strict=True):
             row[key] = value
@@ -280,9 +285,9 @@ def _at_each_step(function: Any, *columns: Any) -> list[Any]:
 
 def _lives_lost(infos: list[Mapping[str, Any]]) -> np.ndarray:
     def lost(before: Mapping[str, Any], info: Mapping[str, Any]) -> bool:
-        lives = (before.get("lives"), info.get("lives"))
-        fell = all(isinstance(each, numbers.Real) for each in lives) and lives[1] < lives[0]  # type: ignore[operator]
-        return bool(fell or info.get(LIFE_LOST))
+        was, now = before.get("lives"), info.get("lives")
+        fell = isinstance(was, numbers.Real) and isinstance(now, numbers.Real) and now < was
+        return bool(fell or np.any(info.get(LIFE_LOST)))
 
     return np.array([lost(*pair) for pair in itertools.pairwise(infos)])
 

@@ -162,3 +162,13 @@ def test_best_keeps_a_share_of_what_the_filters_leave(tmp_path, command):
     assert [e.id for e in run.episodes(best=0.1)] == [13, 14, 29]
     assert [e.id for e in run.episodes(best=0.25, max_score=4, sort="score", limit=2)] == [3, 4]
     assert len(command("episodes", "run", "--best=0.1", "--csv").splitlines()) == 1 + 3
+
+
+def test_lost_lives_and_masks_of_unequal_parts_are_read_from_infos(tmp_path):
+    masks = [([1, 0], [0, 1, 1])] * 4
+    infos = {"lives": [3, 3, 2, 2], "life_lost": [False, False, True], "legal": masks}
+    given = episode(actions=[[0, 1], [0, 2], [0, 1]], infos=infos)
+    run = write(tmp_path / "run", [given], actions=spaces.MultiDiscrete([2, 3]), env={"action_mask": "legal"})
+
+    assert run.episode(0).fields["life_lost"].tolist() == [False, True, True]
+    assert run.episode(0).fields["action_mask"].tolist() == [[False, True, True, False, False, False]] * 3
