@@ -224,7 +224,7 @@ def test_the_exported_policy_takes_the_actions_of_an_evaluation(tmp_path, task):
     seen, count = torch.from_numpy(episode.observations.packed(slice(-1))), len(episode)
     mask = [torch.tensor(episode.fields["action_mask"])] if task == "parts" else []
     previous = torch.tensor(run.spaces.no_actions(count)), torch.zeros(count)
-    percept = extend.Percept(np.arange(count), seen[None], *previous, None, None, False, *mask)
+    percept = extend.Percept(np.arange(count), seen[None], *previous, None, None).with_mask(*mask or [None])
     actor = agent.actor(extend.Seat(0, 1, count, np.random.default_rng(0), evaluation=True))
     with torch.no_grad():
         action = actor.act(percept, torch.zeros(count, 0), extend.Standing()).action

@@ -158,7 +158,7 @@ def test_a_packed_run_verifies_replays_exports_and_serves_as_data(run, copy, com
     command("export", copy.path, "--minari", tmp_path / "sets")
     infos = minari.load_dataset("rbi/copy-v0")[0].infos
     np.testing.assert_array_equal(infos["distance"], [np.nan, *episodes[0].fields["info/distance"]])
-    assert len(infos) == len(KEYS)
+    assert len(infos.keys() - {"life_lost"}) == len(KEYS)
 
     student = tmp_path / "student"
     command(
