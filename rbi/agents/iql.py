@@ -117,7 +117,13 @@ class IQL(Imitator):
     def values(self, percept: Percept, action: Tensor) -> dict[str, Tensor]:
         state = self.q.encoder(self.inputs(percept.observations)[0])
         q = self.pessimistic(self.q(state, self.action_vector(action)))
-        return {"q": q * self.rewards.spread, "value": self.value(state) * self.rewards.spread}
+        return {"q": q * self.reward_unit, "value": self.value(state) * self.reward_unit}
+
+    @property
+    def reward_unit(self) -> Tensor:
+        """What rewards are divided by. With the setting off, a parent's weights may still bring a spread."""
+        spread = self.rewards.spread
+        return spread if self.settings.normalise_rewards else torch.ones_like(spread)
 
     def summarise(self, fields: Mapping[str, np.ndarray], acted: np.ndarray) -> Moments:
         rewards = fields["reward"][acted] if self.settings.normalise_rewards else np.zeros(0)
@@ -143,7 +149,7 @@ class IQLTrainer(ImitationTrainer):
 
     def loss(self, batch: Batch, mask: Tensor | None) -> tuple[Transitions, Loss]:
         agent = self._agent
-        steps = transitions_of(batch, agent.inputs, agent.settings, agent.rewards.spread)
+        steps = transitions_of(batch, agent.inputs, agent.settings, agent.reward_unit)
         return steps, agent.loss(steps, agent.pi(steps.inputs[0], mask), self.target)
 
     def update(self, batch: Batch, updates: int, diagnose: bool) -> Update:
@@ -151,6 +157,6 @@ class IQLTrainer(ImitationTrainer):
         self._average.move(self._agent.settings.tau)
         if not diagnose:
             return update
-        unit = self._agent.rewards.spread
+        unit = self._agent.reward_unit
         own = read_means({"mc_return": batch.returns[0].nanmean() / unit, "reward_spread": unit})
         return update._replace(metrics={**own, **update.metrics})

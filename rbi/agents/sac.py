@@ -150,9 +150,10 @@ class Temperature(nn.Module):
     def __init__(self, first: float, learned: bool) -> None:
         super().__init__()
         self.log = nn.Parameter(torch.tensor(math.log(first)), requires_grad=learned)
+        self._fixed = None if learned else first  # Not in `log`, which a parent's weights replace.
 
     def forward(self) -> Tensor:
-        return self.log.detach().exp()
+        return self.log.detach().exp() if self._fixed is None else torch.full_like(self.log, self._fixed)
 
 
 class SoftActor:

@@ -17,7 +17,10 @@ from rbi.store.snapshots import Snapshot
 
 log = logging.getLogger(__name__)
 
-_UNITS_OF_VALUES = ("rescale", "reward_scale", "v_min", "v_max", "histogram.v_min", "histogram.v_max")
+_UNITS_OF_VALUES = (
+    *("rescale", "reward_scale", "normalise_rewards"),
+    *("v_min", "v_max", "histogram.v_min", "histogram.v_max"),
+)
 
 
 class Start(NamedTuple):

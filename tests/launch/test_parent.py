@@ -9,12 +9,13 @@ import pytest
 from rbi import open_run
 from rbi.agents import AGENTS
 from rbi.agents.interface import build_agent
+from rbi.envs.make import probe_spaces
 from rbi.errors import UsageError
 from rbi.inspect.verify import verify
 from rbi.launch import scoring, serial
 from rbi.launch.prepare import create_run, load_settings, stored_settings
 from rbi.machine.shutdown import Shutdown
-from rbi.nn.state import export_state
+from rbi.nn.state import export_state, import_state
 from rbi.player.loop import Player
 from rbi.store import snapshots
 from rbi.store.progress import read_progress
@@ -95,7 +96,7 @@ def test_the_command_names_the_parent_takes_its_data_and_resumes(tmp_path, comma
     stored = json.loads(run.manifest_file.read_text())
     named = {"path": str(parent.path), "id": parent.manifest.id, "weights_version": 1, "updates": 2}
     assert named.items() <= stored["parent"].items()
-    assert stored["config"]["offline"] == {"runs": [str(parent.path)], "updates": 0}
+    assert stored["config"]["offline"] == {"runs": [str(parent.path)], "updates": 0, "episodes": {}}
     assert_same(weights_of(run, 2), weights_of(parent, 1), atol=1e-6)
     command(*train, "lr=1e-9", "stop.updates=6")
     assert read_progress(run).updates == 6 and verify(run).ok
@@ -205,3 +206,23 @@ def test_a_parent_whose_values_have_other_units_is_named(tmp_path, caplog, limit
 
     assert caplog.text.count("learned its values with") == warnings
     assert ("histogram.v_max=7.0, so here, with 14.0," in caplog.text) == bool(warnings)
+
+
+@pytest.mark.parametrize(
+    ("preset", "fixed", "read", "value"),
+    [
+        ("sac-pendulum", ["temperature=0.5", "target_entropy=null"], lambda agent: agent.alpha(), 0.5),
+        ("iql-pendulum", ["normalise_rewards=false"], lambda agent: agent.reward_unit, 1),
+        ("ddpg-pendulum", ["normalise_rewards=false"], lambda agent: agent.reward_unit, 1),
+    ],
+)
+def test_what_the_settings_fix_is_not_taken_from_a_parents_weights(preset, fixed, read, value):
+    parent, child = (load_settings(preset, overrides) for overrides in ([], fixed))
+    spaces = probe_spaces(parent.env)
+    weights = {name: array + 3 for name, array in export_state(build_agent(parent, spaces).networks).items()}
+    agents = [build_agent(settings, spaces) for settings in (parent, child)]
+    for agent in agents:
+        import_state(agent.networks, weights)
+
+    assert read(agents[0]).item() > 2
+    assert read(agents[1]).item() == value

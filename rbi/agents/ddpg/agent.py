@@ -259,6 +259,12 @@ class DDPG(Agent):
     def first_priorities(self, trace: Trace) -> Tensor:
         return self.peak.on_host.repeat(trace.acted.shape[1])
 
+    @property
+    def reward_unit(self) -> Tensor:
+        """What rewards are divided by. With the setting off, a parent's weights may still bring a spread."""
+        spread = self.rewards.spread
+        return spread if self.settings.normalise_rewards else torch.ones_like(spread)
+
     def summarise(self, fields: Mapping[str, np.ndarray], acted: np.ndarray) -> dict[str, Moments]:
         if not self.settings.normalise_rewards:
             return {}
@@ -293,7 +299,7 @@ class NoisyActor:
         explores = not self._seat.evaluation
         state = agent.state(percept)
         intended = agent.model.action(state, self._parameters.of(percept) if explores else None)
-        value = (agent.model.q(state, intended.clamp(-1, 1)) * agent.rewards.spread).cpu().numpy()
+        value = (agent.model.q(state, intended.clamp(-1, 1)) * agent.reward_unit).cpu().numpy()
         action = intended.cpu().numpy()
         details = {"value": value}
         if explores:
@@ -345,8 +351,8 @@ class DDPGTrainer(Trainer):
         metrics = {"lr": self._optimisers["critic"].lr}
         if diagnose:
             measures = {f"{name}_loss": loss for name, loss in losses.items()} | {
-                "mc_return": batch.returns[0].nanmean() / agent.rewards.spread,
-                "reward_spread": agent.rewards.spread,
+                "mc_return": batch.returns[0].nanmean() / agent.reward_unit,
+                "reward_spread": agent.reward_unit,
             }
             metrics |= read_means({**measures, **critic.metrics})
         # The actor's is left out of the sum, since it falls with no bound as Q grows.
@@ -354,7 +360,7 @@ class DDPGTrainer(Trainer):
 
     def transitions(self, batch: Batch) -> Transitions:
         agent = self._agent
-        steps = transitions_of(batch, agent.inputs, agent.settings, agent.rewards.spread)
+        steps = transitions_of(batch, agent.inputs, agent.settings, agent.reward_unit)
         if not self._mirror:
             return steps
         observations, action = self._mirror.image_of(batch.observations, steps.action)
