@@ -77,6 +77,8 @@ def replay(
     simulation = _simulation(opened, episode, overrides, note=not weights) if verify or renders else None
     if simulation and verify:
         _verify(simulation, episode, report, lines)
+        if not report["verified"] and opened.manifest.imported and opened.spaces.continuous:
+            lines.append("An import rounds actions to float32 within [-1, 1], which may be the cause.")
     if weights:
         _compare(opened, episode, weights, overrides, rows, report, lines)
     if (video or png) and (report.get("verified", True) or not renders):

@@ -194,7 +194,8 @@ def _episode_export(
             write_minari(run, chosen, root, name, count, env_terms=env_spaces)
         if not env_spaces and (form := stored_form_if_other(run.spaces)):
             output.note(
-                f"its spaces are as rbi stores them, {form}. --env-spaces gives the environment's own."
+                f"its spaces are as rbi stores them, {form}. "
+                "--env-spaces gives the environment's own, which recover_environment() has."
             )
         if (repeat := run.manifest.config["env"].get("action_repeat", 1)) > 1:
             output.note(f"each of its actions was taken {repeat} times in a row (env.action_repeat).")

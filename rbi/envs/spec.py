@@ -9,6 +9,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec, WrapperSpec
 
 from rbi.config.settings import EnvSettings
+from rbi.config.validation import validate_section
 from rbi.envs import atari
 from rbi.envs.single import make_env
 from rbi.errors import UsageError
@@ -54,6 +55,11 @@ def settings_from(spec: EnvSpec) -> dict[str, Any]:
     if spec.max_episode_steps != (known.max_episode_steps if known else None):
         kwargs["max_episode_steps"] = spec.max_episode_steps or _NO_TIME_LIMIT
     return {"id": name, "kwargs": kwargs, "wrappers": listed}
+
+
+def evaluation_env(played: EnvSettings, keys: dict[str, Any]) -> EnvSettings:
+    """`keys` are from `settings_from`. Each replaces a whole value, so no argument of `played` stays."""
+    return validate_section(played.model_dump(mode="json") | keys, EnvSettings, "env.", "the data set")
 
 
 def _as_json(value: Any) -> Any:

@@ -16,7 +16,7 @@ from gymnasium import spaces as gym_spaces
 from rbi.config.settings import EnvSettings
 from rbi.config.validation import validate_section
 from rbi.envs import declared
-from rbi.envs.spec import spec_of
+from rbi.envs.spec import evaluation_env, spec_of
 from rbi.errors import UsageError
 from rbi.export.destination import import_extra, make_folder
 from rbi.inspect.declared import declared_spaces
@@ -90,6 +90,9 @@ def write_minari(
             own = {"env": env.model_dump(mode="json"), "wrapper_state": state.model_dump(mode="json")}
             # Given to the function above, a spec would be built, which runs the environment's code.
             spec = {} if env.is_absent else {"env_spec": spec_of(env, state).to_json()}
+            if run.manifest.imported and (keys := run.manifest.imported.evaluation_env):
+                own["evaluation_env"] = keys
+                spec["eval_env_spec"] = spec_of(evaluation_env(env, keys), state).to_json()
             dataset.storage.update_metadata({OWN_METADATA: own, **spec})
             batch = []
             size = 0

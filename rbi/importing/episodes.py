@@ -24,6 +24,7 @@ _NEEDED = ("observations", "actions", "rewards", "terminations")
 _OPTIONAL = ("truncations", "infos", "seed", "options", "id")
 _ROUNDING = 1e-5  # An action that is this little beyond its bounds, in half-widths, lies on them.
 _MOST_NAMES = 10
+_MISCOUNTED = object()  # Stands for the values of an info that has no entry for each step.
 
 
 class Given(NamedTuple):
@@ -117,7 +118,7 @@ def _each_info(infos: Any, steps: int) -> list[Mapping[str, Any]]:
         if isinstance(values, Mapping):
             values = _each_info(values, steps)
         elif not _has_entries(values) or len(values) not in (steps, steps + 1):
-            values = [None] * steps  # No step can be told. A note names it among those that are left out.
+            values = [_MISCOUNTED] * steps
         for row, value in zip(rows[-len(values) :], values, strict=True):
             row[key] = value
     return rows  # type: ignore[return-value]
@@ -229,6 +230,7 @@ class Converter:
 
     def _masks(self, given: Given, fields: dict[str, np.ndarray]) -> np.ndarray:
         def mask_of(observation: Any, info: Mapping[str, Any]) -> np.ndarray:
+            info = {key: value for key, value in info.items() if value is not _MISCOUNTED}
             return as_mask(
                 find_mask(self._settings.action_mask or "", self._env, observation, info), self.spaces
             )
@@ -254,6 +256,9 @@ class Converter:
         values = np.full((len(infos), len(keys)), np.nan)
         for step, info in enumerate(infos[1:] if keys else ()):
             found = {key: look_up(info, key) for key in keys}
+            for key in [key for key in keys if found[key] is _MISCOUNTED]:
+                self._remark(f"info {key}", f"the info {key!r}, but no entry for each step. It is NaN there")
+                del found[key]
             # An array has no gaps, so NaN stands where a step had no value.
             self._info_reader.read(0, {k: x for k, x in found.items() if not _is_nan(x)})
             values[step] = self._info_reader.take(np.zeros(1, int))[0]
@@ -265,6 +270,8 @@ class Converter:
         if not isinstance(given.seed, numbers.Integral) or given.seed < 0:
             raise UnfitValueError(f"the seed {brief(given.seed)}, which is no whole number from 0 on")
         fate = "Such an episode is stored with no seed, and cannot be re-simulated"
+        if not isinstance(given.options, Mapping | None):
+            raise UnfitValueError(f"the options {brief(given.options)}, which are no dictionary")
         if any(key != "minari_autoseed" for key in given.options or ()):
             self._remark("options", f"options for its reset. {fate}")
         elif int(given.seed) >= SEED_LIMIT:

@@ -40,14 +40,22 @@ def read_minari(name: str) -> tuple[Source, int]:
         own = metadata.get(OWN_METADATA, {})
         state = WrapperState.model_validate(own.get("wrapper_state", {}))
         env = dict(own["env"]) if own else env_settings(dataset.env_spec)
+        evaluation_env = _evaluation_env(metadata)
     except UsageError:
         raise
     except Exception as error:  # Minari meets a damaged file with any kind of error.
         raise UsageError(f"Minari cannot read {folder}: {describe(error)}") from None
     about = {key: _text(metadata[key]) for key in _CREDITS if metadata.get(key)}
     spaces = OnlySpaces(_unescaped(dataset.observation_space), dataset.action_space)
-    source = Source(Imported(source=dataset.id, about=about), _episodes(dataset), spaces, env, state)
-    return source, dataset.total_episodes
+    record = Imported(source=dataset.id, about=about, evaluation_env=evaluation_env)
+    return Source(record, _episodes(dataset), spaces, env, state), dataset.total_episodes
+
+
+def _evaluation_env(metadata: Mapping[str, Any]) -> Tree:
+    if OWN_METADATA in metadata:
+        return dict(metadata[OWN_METADATA].get("evaluation_env", {}))
+    spec = metadata.get("eval_env_spec")
+    return env_settings(EnvSpec.from_json(spec)) if spec else {}
 
 
 def env_settings(spec: EnvSpec | None) -> Tree:

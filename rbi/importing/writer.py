@@ -68,7 +68,12 @@ def write_episodes(
         settings = _settings(
             source, merge(overrides, {"env": {"info_keys": [*settings.env.info_keys, *keys]}})
         )
-    converter = Converter(source.spaces, settings.env)
+    try:
+        converter = Converter(source.spaces, settings.env)
+    except UsageError as error:
+        raise UsageError(
+            f"{error} No wrapper changes stored episodes: give rbi.write_run other spaces."
+        ) from None
     spaces = _named(converter.spaces, settings).model_copy(update={"wrapper_state": source.wrapper_state})
     written = Written()
     with _staging(path) as folder:

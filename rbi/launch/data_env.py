@@ -11,7 +11,7 @@ from rbi.config.settings import NO_ENV, EnvSettings
 from rbi.config.sources import Tree, config_path, flatten, merge, preset_paths, read_overrides
 from rbi.config.validation import validate_section
 from rbi.envs.make import probe_spaces
-from rbi.envs.spec import code_named_by
+from rbi.envs.spec import code_named_by, evaluation_env
 from rbi.errors import UsageError
 from rbi.launch.offline import disagreement
 from rbi.store.run import Run
@@ -39,6 +39,8 @@ def overrides_for(
     if not (settings.needs_data or source.manifest.imported):
         return []
     theirs = validate_section(source.manifest.config["env"], EnvSettings, "env.", runs[0])
+    if source.manifest.imported:
+        theirs = evaluation_env(theirs, source.manifest.imported.evaluation_env)
     given = read_overrides(overrides)
     if "env.id" in flatten(given):
         keys = _OF_THE_DATA + _OF_ONE_ID * (settings.env.id == theirs.id)
@@ -48,7 +50,15 @@ def overrides_for(
     elif why := _why_not_playable(source, theirs, given):
         _note_once(f"{why}. So this run has no environment and is not evaluated, unless you give env.id")
         return [*_words(theirs, _OF_THE_DATA), f"env.id={NO_ENV}", "stop.score=null"]
-    return [*_words(theirs, _OF_THE_DATA + _OF_ONE_ID), *["stop.score=null"] * theirs.is_absent]
+    words = _words(theirs, _OF_THE_DATA + _OF_ONE_ID)
+    if theirs.id == settings.env.id or settings.stop.score is None or "stop.score" in flatten(given):
+        return words
+    endless = settings.stop.model_dump(exclude_none=True).keys() == {"score"}
+    _note_once(
+        f"{config} is written for {settings.env.id}, so the data's {theirs.id} gets stop.score=null"
+        + ". Nothing else ends this run: stop.updates=N would" * endless
+    )
+    return [*words, "stop.score=null"]
 
 
 def _why_not_playable(source: Run, theirs: EnvSettings, given: Tree) -> str | None:

@@ -1,7 +1,7 @@
 """What run.json says of where a run came from: its code, its preset, and the run that it began from."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
@@ -37,6 +37,8 @@ class Imported(BaseModel):
     source: str
     about: dict[str, str] = {}
     """What the source says of itself, such as its author."""
+    evaluation_env: dict[str, Any] = {}
+    """The keys of `env` that differ where what learns from it is to be scored, if the source names that."""
 
 
 class Origin(NamedTuple):

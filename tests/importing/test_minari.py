@@ -231,3 +231,29 @@ def test_an_import_that_is_told_to_end_leaves_nothing(tmp_path, jobs):
     wait_for(lambda: list(tmp_path.glob("runs/.long.*/players/*.json")))
     job.send_signal(signal.SIGTERM)
     assert job.wait() and not list((tmp_path / "runs").iterdir())
+
+
+def test_a_presets_winning_score_is_not_for_the_datas_environment(tmp_path, caplog):
+    collect(gymnasium.make("Acrobot-v1", max_episode_steps=5))
+    data = [f"offline.runs={imported(tmp_path / 'data').path}"]
+    settings = load_settings("apex-cartpole", data)
+
+    assert (settings.env.id, settings.stop.score) == ("Acrobot-v1", None)
+    assert "Acrobot-v1 gets stop.score=null" in caplog.text
+    assert settings_for(create_run(tmp_path / "new", settings).path, "apex-cartpole", data) == settings
+    assert load_settings("apex-cartpole", [*data, "stop.score=-90"]).stop.score == -90
+
+
+def test_what_learns_from_a_set_is_scored_in_its_evaluation_environment(tmp_path, sets):
+    collect(gymnasium.make("Pendulum-v1", g=2.0, max_episode_steps=5))
+    spec = gymnasium.make("Pendulum-v1", max_episode_steps=7).spec.to_json()
+    edit_metadata(sets / "my/set-v0", lambda metadata: metadata.update(eval_env_spec=spec))
+    run = imported(tmp_path / "data")
+    again = exported(run, sets, "my/again-v0")
+
+    assert run.manifest.config["env"]["kwargs"] == {"g": 2, "max_episode_steps": 5}
+    assert again.recover_environment(eval_env=True).spec.max_episode_steps == 7
+    for data in (run, imported(tmp_path / "again", "my/again-v0")):
+        settings = load_settings("sac-pendulum", [f"offline.runs={data.path}"])
+        assert settings.env.kwargs == {"max_episode_steps": 7}
+        assert settings.stop.score is not None

@@ -114,6 +114,8 @@ MASKS = {"legal": [[1, 1], [1, 1], [0, 1], [0, 0]]}
         ({"truncations": [True, False, False]}, "an ending at step 0, though it goes on until step 2"),
         ({"truncated": [False] * 3}, "the unknown key 'truncated'. Did you mean 'truncations'"),
         ({"seed": -1}, "the seed -1"),
+        ({"seed": 1, "options": 5}, "the options 5"),
+        ({"infos": {"legal": MASKS["legal"][:2]}}, "at step 0 no action mask"),
     ],
 )
 def test_a_bad_episode_is_named_and_leaves_nothing(tmp_path, changes, cause):
@@ -172,3 +174,15 @@ def test_lost_lives_and_masks_of_unequal_parts_are_read_from_infos(tmp_path):
 
     assert run.episode(0).fields["life_lost"].tolist() == [False, True, True]
     assert run.episode(0).fields["action_mask"].tolist() == [[False, True, True, False, False, False]] * 3
+
+
+def test_an_info_with_too_few_entries_is_named(tmp_path, caplog):
+    run = write(tmp_path / "run", [episode(infos={"speed": [1, 2, 3]}), episode(infos={"speed": [1, 2]})])
+
+    assert "episode 1 is the first with the info 'speed', but no entry for each step" in caplog.text
+    assert np.isnan(run.episode(1).fields["info/speed"]).all()
+
+
+def test_a_space_that_cannot_be_stored_points_to_the_arguments(tmp_path):
+    with pytest.raises(UsageError, match=r"a bounded Box.*give rbi.write_run other spaces"):
+        write(tmp_path / "run", [episode()], actions=spaces.Box(-np.inf, np.inf, (1,)))
