@@ -25,6 +25,8 @@ def kept_files(run: Run) -> Iterator[tuple[Path, bytes]]:
     manifest = run.manifest.model_copy(deep=True)
     if manifest.code:
         manifest.code.repository = None  # A path that means nothing on another machine.
+    offline = manifest.config["offline"]
+    offline["runs"] = [Path(path).name for path in offline["runs"]]
     yield run.manifest_file, manifest.encoded()
     for pattern in RECORDS:
         for path in sorted(run.path.glob(pattern)):

@@ -41,6 +41,19 @@ def test_packed_logs_give_the_same_report_and_leave_a_sweep_only_the_missing_run
     assert not list(tmp_path.glob("study/*/weights"))
 
 
+def test_packed_logs_name_the_data_without_its_path(tmp_path, command):
+    short = ["--serial", "stop.score=null", "replay.min_steps=500", "eval.episodes=1"]
+    command("train", "apex-cartpole", "--run=data", "stop.env_steps=1000", *short)
+    command("sweep", "apex-cartpole", "--study=study", "--data=data", "stop.updates=5", "seed=1", *short)
+    runpy.run_path(str(ROOT / "benchmarks/keep_logs.py"))["pack"](
+        tmp_path / "study", tmp_path / "logs.tar.xz"
+    )
+    shutil.unpack_archive(tmp_path / "logs.tar.xz", tmp_path / "elsewhere")
+
+    (run,) = map(Run.open, (path.parent for path in tmp_path.glob("elsewhere/study/*/run.json")))
+    assert run.manifest.config["offline"]["runs"] == ["data"]
+
+
 @pytest.mark.parametrize(
     ("name", "runs"),
     [("eight-games", 16), ("atari-5", 5), ("agents", 9), ("ablations", 14), ("paper-sizes", 7)],
