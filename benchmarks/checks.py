@@ -92,7 +92,7 @@ CHECKS = [
     Check("ddpg-pendulum", "ddpg-pendulum", 5, games=100, at_least=-200, seeds=(1, 2, 3)),
     Check("ppo-pendulum", "ppo-pendulum", 5, games=100, at_least=-200, seeds=(1, 2, 3)),
     Check("sac-pendulum", "sac-pendulum", 5, games=100, at_least=-200, seeds=(1, 2, 3)),
-    Check("sb3-halfcheetah", "HalfCheetah-v5", 30, games=20, peer="sb3_ddpg.py"),
+    Check("sb3-halfcheetah", "HalfCheetah-v5", 30, games=20, peer="sb3_mujoco.py"),
     Check("ddpg-halfcheetah", "ddpg-mujoco", 30, games=20, rival="sb3-halfcheetah"),
     Check("ppo-taxi", "ppo-taxi", 5, games=1000, at_least=7, seeds=(1, 2, 3)),
     maskable_ppo("sb3-taxi"),
