@@ -1,10 +1,11 @@
-"""Stores tiny runs, with what they read as. Run it once for each new format version:
+"""Stores tiny runs, with what they read as. It adds those that the newest format's archive lacks:
 
 python -m tests.promises.stored_runs
 """
 
 import json
 import re
+import shutil
 import tarfile
 import tempfile
 from pathlib import Path
@@ -16,6 +17,7 @@ from rbi.store.progress import read_progress
 from rbi.store.run import FORMAT_VERSION, Run
 from rbi.store.snapshots import read_snapshot
 from tests.promises.script import describe
+from tests.support.masked import MASKED
 from tests.support.processes import rbi
 
 UPDATES = 4
@@ -34,9 +36,17 @@ _EACH_AGENT = {
     "ddpg": "ddpg-pendulum",
     "pong": "pong eval.from_steps=0",
 }
+_MASKED = f"env.id={MASKED} env.action_mask=action_mask env.kwargs.length=20"
 RUNS = {
     1: _EACH_AGENT,
-    2: {"packed": "r2d2-cartpole network.head=4 network.lstm=4 players=6 replay.min_steps=600"},
+    2: {
+        "packed": "r2d2-cartpole network.head=4 network.lstm=4 players=6 replay.min_steps=600",
+        "sac": "sac-pendulum",
+        "iql": "iql-pendulum offline.updates=0",
+        "continuous": "ppo-pendulum replay.min_steps=0",
+        "combinations": f"apex-cartpole network.head=4 {_MASKED} env.kwargs.actions=parts",
+        "parts": f"ppo-cartpole network.head=4 replay.min_steps=0 {_MASKED} env.kwargs.actions=many_parts",
+    },
 }
 """By format version. Six players have enough records for a pack."""
 
@@ -57,6 +67,11 @@ def store(path, preset, *overrides):
     for file in [*path.glob("control/*.json"), *path.glob("players/*.json")]:
         file.write_text(re.sub(r'("(?:host|pid_space)": ?)"[^"]*"', r'\1"node"', file.read_text()))
     rbi("pack", path)
+    manifest = json.loads((path / "run.json").read_text()) | {"code": None}  # So do these, by their paths.
+    manifest["config"]["python_path"] = []
+    (path / "run.json").write_text(json.dumps(manifest))
+    for folder in ("code", "logs"):
+        shutil.rmtree(path / folder, ignore_errors=True)
     path.with_suffix(".json").write_text(json.dumps({"script": describe(path), "values": values(path)}))
 
 
@@ -65,9 +80,13 @@ def without_owner(entry):
 
 
 if __name__ == "__main__":
+    stored = Path(__file__).with_name(f"format-{FORMAT_VERSION}.tar.xz")
     with tempfile.TemporaryDirectory() as folder:
+        if stored.exists():
+            shutil.unpack_archive(stored, folder)
         for name, arguments in RUNS[FORMAT_VERSION].items():
-            store(Path(folder, name), *arguments.split())
-        with tarfile.open(Path(__file__).with_name(f"format-{FORMAT_VERSION}.tar.xz"), "x:xz") as archive:
+            if not Path(folder, name).exists():
+                store(Path(folder, name), *arguments.split())
+        with tarfile.open(stored, "w:xz") as archive:
             for made in sorted(Path(folder).iterdir()):
                 archive.add(made, made.name, filter=without_owner)

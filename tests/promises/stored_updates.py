@@ -15,6 +15,7 @@ from rbi.agents import parse_settings
 from rbi.agents.interface import Batch, build_agent
 from rbi.extend import Spaces
 from tests.support.agents import tiny_rig
+from tests.support.masked import MASKED
 
 SEQUENCES = "burn_in=3 length=4 period=2 network.lstm=4 network.features=4"
 IMAGES = "env.kwargs.shape=[8,8,1] network.channels=[2] network.normalise=true"
@@ -31,6 +32,15 @@ CASES = {
     "ddpg": "ddpg mirror.observation_negated=[1,2] mirror.action_negated=[0] noise.parameters=factorised",
     "plain ddpg": "ddpg dynamics_head=false n_step=2",
 }
+SECOND_CASES = {
+    "sac": "sac actor_period=1",
+    "continuous ppo": "ppo length=6 minibatch_steps=16 env.id=Pendulum-v1",
+    "bc": "bc",
+    "iql": "iql",
+    "conservative apex": "apex conservative_penalty=1",
+    "masked apex": f"apex env.id={MASKED} env.action_mask=action_mask",
+}
+FILES = {"updates-1.npz": CASES, "updates-2.npz": SECOND_CASES}
 NEWER_METRICS = ("beyond_bins",)  # The stored ones are compared by position.
 
 
@@ -65,7 +75,10 @@ def inputs_of(case):
     with tempfile.TemporaryDirectory() as folder:
         rig = tiny_rig(Path(folder), *case.split(), "batch_size=8", "network.mlp=[6]")
         batch = vars(rig.batch())
-    described = [rig.settings.model_dump(mode="json"), rig.run.spaces.model_dump(mode="json")]
+    described = [
+        rig.settings.model_dump(mode="json", exclude={"python_path"}),
+        rig.run.spaces.model_dump(mode="json"),
+    ]
     return {
         "settings": np.array(json.dumps(described)),
         **{f"weights/{name}": value.numpy() for name, value in rig.agent.networks.state_dict().items()},
@@ -76,7 +89,7 @@ def inputs_of(case):
 
 if __name__ == "__main__":
     stored = {}
-    for name, case in CASES.items():
+    for name, case in FILES[Path(sys.argv[1]).name].items():
         given = inputs_of(case)
         stored |= {f"{name}/given/{key}": value for key, value in given.items()}
         stored |= {f"{name}/results/{key}": value for key, value in updates_on(given).items()}

@@ -5,12 +5,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.promises.stored_updates import CASES, updates_on, within
+from tests.promises.stored_updates import FILES, updates_on, within
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_losses_gradients_and_weights_are_those_of_the_first_release(case):
-    with np.load(Path(__file__).with_name("updates-1.npz")) as stored:
+@pytest.mark.parametrize(("file", "case"), [(file, case) for file in FILES for case in FILES[file]])
+def test_losses_gradients_and_weights_are_those_of_the_release(file, case):
+    with np.load(Path(__file__).with_name(file)) as stored:
         given, expected = (within(stored, f"{case}/{part}/") for part in ("given", "results"))
     found = updates_on(given)
     assert found.keys() == expected.keys() and np.abs(expected["0/gradient"]).max() > 0
