@@ -1,5 +1,6 @@
 """The studies in benchmarks/atari, and the logs that are kept of them."""
 
+import csv
 import json
 import math
 import runpy
@@ -143,3 +144,24 @@ def test_the_manual_gives_the_scores_of_the_ablations(tmp_path, command):
     assert {name: scores for name, _, *scores in table[1:]} == {
         method: [cells[method, f"ALE/{game}-v5"] for game in table[0][2:]] for method, _ in cells
     }
+
+
+def seeds_scores(command, archive, tmp_path):
+    """By method and environment, in the order of the seeds."""
+    shutil.unpack_archive(archive, tmp_path)
+    command("report", archive.name.removesuffix(".tar.xz"), "--out=report")
+    scores = {}
+    with (tmp_path / "report/runs.csv").open() as file:
+        for row in sorted(csv.DictReader(file), key=lambda row: row["seed"]):
+            scores.setdefault((row["method"], row["env"]), []).append(float(row["score"]))
+    return scores
+
+
+def test_the_manual_gives_the_scores_of_the_conservative_penalty(tmp_path, command):
+    scores = seeds_scores(command, STUDIES / "conservative.tar.xz", tmp_path)
+    lines = section("A tenth of a Pong run").splitlines()
+
+    for data in ("best tenth", "middle tenth"):
+        seeds = [scores[method, "ALE/Pong-v5"] for method in (data, f"{data} with penalty")]
+        cells = " | ".join("; ".join(f"{score:.1f}" for score in each) for each in seeds)
+        assert any(line.startswith(f"| {data} |") and line.endswith(f"| {cells} |") for line in lines)
