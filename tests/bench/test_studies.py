@@ -1,4 +1,4 @@
-"""The studies in benchmarks/atari, and the logs that are kept of them."""
+"""The studies in benchmarks, and the logs that are kept of them."""
 
 import csv
 import json
@@ -165,3 +165,14 @@ def test_the_manual_gives_the_scores_of_the_conservative_penalty(tmp_path, comma
         seeds = [scores[method, "ALE/Pong-v5"] for method in (data, f"{data} with penalty")]
         cells = " | ".join("; ".join(f"{score:.1f}" for score in each) for each in seeds)
         assert any(line.startswith(f"| {data} |") and line.endswith(f"| {cells} |") for line in lines)
+
+
+@pytest.mark.parametrize(("study", "steps"), [("sac-300k", "300,000"), ("ppo-1m", "1,000,000")])
+def test_the_manual_gives_the_scores_of_mujoco(tmp_path, command, study, steps):
+    scores = seeds_scores(command, ROOT / f"benchmarks/mujoco/{study}.tar.xz", tmp_path)
+
+    assert len(scores) == 2
+    for (agent, env), seeds in scores.items():
+        each = "; ".join(f"{score:,.0f}" for score in seeds)
+        line = f"| `{agent}-mujoco` | {env} | {steps} | {each} | {sum(seeds) / 3:,.0f} |"
+        assert line in section("At a fixed number of steps")
