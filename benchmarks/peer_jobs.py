@@ -15,6 +15,7 @@ _INSTALLS = {
     "shared": [["-r", "requirements.txt"]],
     # It needs an older Gymnasium and numpy than the others.
     "sample_factory": [["-r", "sample_factory.txt"], ["--no-deps", "sample-factory==2.1.1"]],
+    "d3rlpy": [["-r", "d3rlpy.txt"]],
 }
 
 
@@ -30,7 +31,7 @@ def _python(environment: str) -> Path:
 
 
 def command(script: str, *arguments: object) -> list[str]:
-    python = _python("sample_factory" if script.startswith("sample_factory") else "shared")
+    python = _python(next((name for name in _INSTALLS if script.startswith(name)), "shared"))
     return [str(word) for word in (python, PEERS / script, *arguments)]
 
 

@@ -5,6 +5,8 @@ env:
 stop:
   updates: 100_000
 
+n_step: 10
+beta: 1
 tau: 0.01
 lr: 1e-3
 lr_end: 5e-5
