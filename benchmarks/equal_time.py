@@ -9,15 +9,14 @@ It prints a table, and puts it between its two marks in docs/results.md.
 
 import argparse
 import itertools
-import json
 import statistics
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import race
-from compare import DOCS, table, this_machine
+from compare import table, this_machine
+from records import Row, put_in_manual, store_rows, stored_rows
 
 from rbi.config.settings import STANDARD_STICKINESS
 from rbi.envs.atari import game_ids
@@ -29,8 +28,6 @@ RESULTS = Path(__file__).with_suffix(".json")
 MARK = "<!-- Written by benchmarks/equal_time.py -->\n"
 GAMES = ("Breakout", "MsPacman", "Qbert")
 WHO = ("atari-quick", "sample-factory", "sb3-ppo")
-
-Row = dict[str, Any]
 
 
 def run_peer(who: str, game: str, seed: int, minutes: float) -> Row:
@@ -97,18 +94,15 @@ def main() -> None:
     )
     given = parser.parse_args()
 
-    rows = json.loads(given.results.read_text()) if given.results.exists() else []
+    rows = stored_rows(given.results)
     for seed, game, who in itertools.product(given.seeds, given.games, given.who):
         job = {"machine": this_machine(), "who": who, "game": game, "seed": seed, "minutes": given.minutes}
         if not any(job.items() <= row.items() for row in rows):
             rows.append(job | (run_peer if who in race.PEERS else run_preset)(who, game, seed, given.minutes))
-            partial = given.results.with_suffix(".tmp")
-            partial.write_text("[\n" + ",\n".join(map(json.dumps, rows)) + "\n]\n")
-            partial.replace(given.results)
+            store_rows(given.results, rows)
     print(text := tables(rows))
-    page = DOCS / "results.md"
-    if given.results == RESULTS and len(parts := page.read_text().split(MARK)) == 3:
-        page.write_text(MARK.join([parts[0], text, parts[2]]))
+    if given.results == RESULTS:
+        put_in_manual(MARK, text)
 
 
 if __name__ == "__main__":

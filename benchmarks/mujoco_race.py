@@ -16,11 +16,11 @@ import subprocess
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import peer_jobs
 import race
-from compare import DOCS, table, this_machine
+from compare import table, this_machine
+from records import Row, put_in_manual, store_rows, stored_rows
 
 import rbi
 
@@ -29,8 +29,6 @@ MARK = "<!-- Written by benchmarks/mujoco_race.py -->\n"
 MINUTES = {"sac": 30.0, "ppo": 15.0}
 ENVS = ("HalfCheetah-v5", "Hopper-v5")
 PEER = "sb3"
-
-Row = dict[str, Any]
 
 
 def run_peer(agent: str, env: str, minutes: float) -> Row:
@@ -94,19 +92,13 @@ def tables(rows: list[Row]) -> str:
     return found or "**This race has not been run.**\n"
 
 
-def stored_rows(results: Path) -> list[Row]:
-    return json.loads(results.read_text()) if results.exists() else []
-
-
 def once(results: Path, job: Row, run: Callable[..., Row], *arguments: object) -> Row:
     """The job's stored row, for which it is run if there is none."""
     rows = stored_rows(results)
     if found := [row for row in rows if job.items() <= row.items()]:
         return found[0]
     rows.append(job | run(*arguments))
-    partial = results.with_suffix(".tmp")
-    partial.write_text("[\n" + ",\n".join(map(json.dumps, rows)) + "\n]\n")
-    partial.replace(results)
+    store_rows(results, rows)
     return rows[-1]
 
 
@@ -130,9 +122,8 @@ def main() -> None:
                 given.results, job | {"who": "rbi", "seed": seed}, run_preset, agent, env, minutes, seed, goal
             )
     print(text := tables(stored_rows(given.results)))
-    page = DOCS / "results.md"
-    if given.results == RESULTS and len(parts := page.read_text().split(MARK)) == 3:
-        page.write_text(MARK.join([parts[0], text, parts[2]]))
+    if given.results == RESULTS:
+        put_in_manual(MARK, text)
 
 
 if __name__ == "__main__":

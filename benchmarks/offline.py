@@ -19,7 +19,8 @@ from typing import Any
 
 import numpy as np
 import peer_jobs
-from compare import DOCS, this_machine
+from compare import this_machine
+from records import Row, put_in_manual, store_rows, stored_rows
 
 import rbi
 from rbi.config.sources import read_config
@@ -41,8 +42,6 @@ PEER = "d3rlpy's IQL"
 WHO = (*OURS, PEER)
 DATA = ("final policy", "whole run")
 _RBI = [sys.executable, "-m", "rbi"]
-
-Row = dict[str, Any]
 
 
 def train(folder: Path, preset: str, *overrides: str) -> Path:
@@ -161,7 +160,7 @@ def main() -> None:
     )
     given = parser.parse_args()
 
-    rows = json.loads(given.results.read_text()) if given.results.exists() else []
+    rows = stored_rows(given.results)
     for seed, env, data, who in itertools.product(given.seeds, given.envs, given.data, given.who):
         job = {"env": env, "data": data, "who": who, "updates": given.updates, "seed": seed}
         stored = next((row for row in rows if job.items() <= row.items()), None)
@@ -170,13 +169,10 @@ def main() -> None:
                 *(row for row in rows if row is not stored),
                 measure(given.folder.resolve(), job, given.timed),
             ]
-            partial = given.results.with_suffix(".tmp")
-            partial.write_text("[\n" + ",\n".join(map(json.dumps, rows)) + "\n]\n")
-            partial.replace(given.results)
+            store_rows(given.results, rows)
     print(text := table(rows))
-    page = DOCS / "results.md"
-    if given.results == RESULTS and len(parts := page.read_text().split(MARK)) == 3:
-        page.write_text(MARK.join([parts[0], text, parts[2]]))
+    if given.results == RESULTS:
+        put_in_manual(MARK, text)
 
 
 if __name__ == "__main__":
