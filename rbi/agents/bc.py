@@ -21,7 +21,7 @@ from rbi.nn.inputs import make_inputs
 from rbi.nn.networks import Network
 from rbi.nn.settings import MlpSettings, NetworkSettings
 from rbi.nn.trunks import make_encoder, make_mlp
-from rbi.rl.distributions import Categorical, Categoricals, ClippedGaussian, Distribution
+from rbi.rl.distributions import Distribution, distribution_for
 from rbi.rl.masks import masked
 from rbi.rl.policies import greedy_policy
 from rbi.rl.schedules import linear
@@ -56,10 +56,7 @@ class Imitator(Agent):
 
     def __init__(self, settings: BCSettings, spaces: Spaces) -> None:
         super().__init__(settings, spaces)
-        if spaces.action_kind == "multi_discrete":
-            self.distribution = Categoricals(spaces.action_parts)
-        else:
-            self.distribution = (Categorical if spaces.discrete else ClippedGaussian)(spaces.action_size)
+        self.distribution = distribution_for(spaces)
         self.inputs = make_inputs(spaces, settings.network)
         self.encoder = make_encoder(spaces, settings.network)
         self.policy = Network(spaces, make_mlp(self.encoder.size, settings.network), self.make_head)

@@ -28,7 +28,7 @@ from rbi.nn.inputs import Inputs, make_inputs
 from rbi.nn.networks import MakeHead, Network
 from rbi.nn.settings import NetworkSettings
 from rbi.nn.trunks import make_trunk
-from rbi.rl.distributions import Categorical, Categoricals, ClippedGaussian, Distribution
+from rbi.rl.distributions import Distribution, distribution_for
 from rbi.rl.losses import clipped_objective, regression_losses
 from rbi.rl.masks import masked
 from rbi.rl.rewards import training_rewards
@@ -136,10 +136,7 @@ class PPO(Agent):
 
     def __init__(self, settings: PPOSettings, spaces: Spaces) -> None:
         super().__init__(settings, spaces)
-        if spaces.action_kind == "multi_discrete":
-            self.distribution = Categoricals(spaces.action_parts)
-        else:
-            self.distribution = (Categorical if spaces.discrete else ClippedGaussian)(spaces.action_size)
+        self.distribution = distribution_for(spaces)
         self.inputs = make_inputs(spaces, settings.network)
         self.policy = self.make_network(self.make_head)
         self.value = self.make_network(self.make_value_head)

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from rbi.rl.losses import cross_entropy, pick
+from rbi.spaces.description import Spaces
 
 _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 _LOG_DEVIATIONS = (-10.0, 2.0)  # The least and the most, where a network gives them.
@@ -124,6 +125,12 @@ class ClippedGaussian:
         shift, narrowing = (old - new).chunk(2, -1)
         z = shift / new.chunk(2, -1)[1].exp()
         return ((z.square() + (2 * narrowing).expm1()) / 2 - narrowing).sum(-1)
+
+
+def distribution_for(spaces: Spaces) -> Distribution:
+    if spaces.action_kind == "multi_discrete":
+        return Categoricals(spaces.action_parts)
+    return (Categorical if spaces.discrete else ClippedGaussian)(spaces.action_size)
 
 
 def squashed_draw(policy: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
