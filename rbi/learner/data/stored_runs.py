@@ -90,7 +90,7 @@ class StoredRuns:
 
     def read(self, shard_id: ShardId, layout: Layout) -> Shard:
         path = self.path(shard_id)
-        source = (-1 - shard_id.player) % len(self._runs)
+        source = self._source_number(shard_id)
         shard = self._read(read_shard, shard_id)
         if self._chosen:
             if not any(self._takes(shard_id, piece) for piece in shard.meta.pieces):
@@ -122,15 +122,16 @@ class StoredRuns:
         )
 
     def _takes(self, shard: ShardId, piece: Piece) -> bool:
-        return (
-            not self._chosen or piece.episode in self._chosen[(-1 - shard.player) % len(self._runs)].episodes
-        )
+        return not self._chosen or piece.episode in self._chosen[self._source_number(shard)].episodes
 
     def _read(self, read: Callable[[Path], Content], shard: ShardId) -> Content:
         return read_with_retries(read, self.path(shard), self._shutdown, self._source(shard)[0].manifest_file)
 
     def _foreign(self, source: int, number: int) -> int:
         return -1 - (number * len(self._runs) + source)
+
+    def _source_number(self, shard: ShardId) -> int:
+        return (-1 - shard.player) % len(self._runs)
 
     def _source(self, shard: ShardId) -> tuple[Run, int]:
         player, source = divmod(-1 - shard.player, len(self._runs))
