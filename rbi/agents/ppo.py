@@ -29,7 +29,7 @@ from rbi.nn.networks import MakeHead, Network
 from rbi.nn.settings import NetworkSettings
 from rbi.nn.trunks import make_trunk
 from rbi.rl.distributions import Distribution, distribution_for
-from rbi.rl.losses import clipped_objective, regression_losses
+from rbi.rl.losses import clipped_objective, probability_ratio, regression_losses
 from rbi.rl.masks import masked
 from rbi.rl.rewards import training_rewards
 from rbi.rl.schedules import linear
@@ -188,7 +188,7 @@ class PPO(Agent):
         pi = self.distribution
         policy, old = pi.policy(self.policy.head(policy_features)), steps.old_log_policy
         values = self.value.head(value_features).squeeze(-1)
-        change = (pi.log_prob(policy, steps.action) - pi.log_prob(old, steps.action)).exp()
+        change = probability_ratio(pi.log_prob(policy, steps.action), pi.log_prob(old, steps.action))
         objective = steps.ratio * clipped_objective(change, steps.advantage, settings.ratio_clip)
         value_loss = regression_losses(values - steps.target, huber=None)
         entropy = pi.entropy(policy)

@@ -31,6 +31,11 @@ def entropy(probabilities: Tensor) -> Tensor:
     return torch.special.entr(probabilities).sum(-1)
 
 
+def probability_ratio(log_prob: Tensor, old_log_prob: Tensor) -> Tensor:
+    """At most e^20. A narrow Gaussian's would overflow, and a weight of 0 would then make it NaN."""
+    return (log_prob - old_log_prob).clamp(max=20).exp()
+
+
 def clipped_objective(change: Tensor, advantages: Tensor, clip: float) -> Tensor:
     """`change` is pi(action) / pi_old(action)."""
     return torch.minimum(change * advantages, change.clamp(1 - clip, 1 + clip) * advantages)

@@ -68,6 +68,20 @@ def test_the_loss_on_stale_steps_after_the_policy_has_moved(rig):
     np.testing.assert_allclose(loss.metrics["value_loss"].detach(), errors**2 / 2, rtol=1e-4)
 
 
+def test_a_stale_action_that_the_old_policy_rules_out_teaches_the_policy_nothing(rig):
+    agent = rig.agent
+    steps = agent.trainer().freeze(rig.batch())
+    far = torch.cat([-steps.action.sign() * 0.9, torch.full_like(steps.action, math.log(0.01))], -1)
+    steps = steps._replace(old_log_policy=far, ratio=torch.zeros_like(steps.ratio))
+
+    loss = agent.loss(steps, agent.policy.trunk(steps.inputs), agent.value.trunk(steps.inputs))
+    loss.per_step.sum().backward()
+
+    expected = loss.metrics["value_loss"] - 0.01 * loss.metrics["policy_entropy"]
+    torch.testing.assert_close(loss.per_step, expected)
+    assert not any(weight.grad.any() for weight in agent.policy.head.mean.parameters())
+
+
 def test_players_draw_from_the_exploring_policy_and_evaluations_take_the_mean(rig):
     def narrow(agent, policy):
         return torch.tensor([0.3, math.log(0.1)]).expand_as(policy)
