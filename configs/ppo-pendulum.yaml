@@ -13,7 +13,7 @@ length: 50
 batch_size: 32
 epochs: 8
 ratio_clip: 0.2
-entropy_bonus: 0
+entropy_bonus: 0.03 # Without it the deviation collapses, and the score falls again.
 lr: 1e-3
 network:
   mlp: [64, 64]
