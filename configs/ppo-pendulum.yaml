@@ -3,7 +3,7 @@ agent: ppo
 env:
   id: Pendulum-v1
 stop:
-  score: -180
+  score: -175
 
 gamma: 0.95
 gae_lambda: 0.9
@@ -29,7 +29,7 @@ learner:
   threads: 1
   checkpoint_seconds: 30
 eval:
-  episodes: 64
+  episodes: 256 # Scores vary by about 100 with the start, so a few lucky games would end the run early.
   every_seconds: 5
 store:
   poll_seconds: 0.02
