@@ -16,7 +16,7 @@ from pathlib import Path
 
 import race
 from compare import table, this_machine
-from records import Row, put_in_manual, store_rows, stored_rows
+from records import Row, once, put_in_manual, stored_rows
 
 from rbi.config.settings import STANDARD_STICKINESS
 from rbi.envs.atari import game_ids
@@ -94,13 +94,11 @@ def main() -> None:
     )
     given = parser.parse_args()
 
-    rows = stored_rows(given.results)
     for seed, game, who in itertools.product(given.seeds, given.games, given.who):
         job = {"machine": this_machine(), "who": who, "game": game, "seed": seed, "minutes": given.minutes}
-        if not any(job.items() <= row.items() for row in rows):
-            rows.append(job | (run_peer if who in race.PEERS else run_preset)(who, game, seed, given.minutes))
-            store_rows(given.results, rows)
-    print(text := tables(rows))
+        run = run_peer if who in race.PEERS else run_preset
+        once(given.results, job, run, who, game, seed, given.minutes)
+    print(text := tables(stored_rows(given.results)))
     if given.results == RESULTS:
         put_in_manual(MARK, text)
 

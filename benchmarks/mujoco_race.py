@@ -14,13 +14,12 @@ import json
 import statistics
 import subprocess
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 
 import peer_jobs
 import race
 from compare import table, this_machine
-from records import Row, put_in_manual, store_rows, stored_rows
+from records import Row, once, put_in_manual, stored_rows
 
 import rbi
 
@@ -90,16 +89,6 @@ def tables(rows: list[Row]) -> str:
             )
     found = "\n".join(table(machine, header, cells) for machine, cells in by_machine.items())
     return found or "**This race has not been run.**\n"
-
-
-def once(results: Path, job: Row, run: Callable[..., Row], *arguments: object) -> Row:
-    """The job's stored row, for which it is run if there is none."""
-    rows = stored_rows(results)
-    if found := [row for row in rows if job.items() <= row.items()]:
-        return found[0]
-    rows.append(job | run(*arguments))
-    store_rows(results, rows)
-    return rows[-1]
 
 
 def main() -> None:

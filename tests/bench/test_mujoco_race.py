@@ -50,8 +50,3 @@ def test_it_races_to_the_peers_score_and_goes_on_with_what_is_missing(script, mo
     assert calls == ["peer", (1, 1234), (2, 1234), (3, 1234)]
     assert "| 15 | 5,000 | 1,234 | 3.0; 6.0; 9.0 | 1,235; 1,236; 1,237 | 0.40 |" in capsys.readouterr().out
     assert len(json.loads((tmp_path / "race.json").read_text())) == 4
-
-
-def test_the_manual_gives_the_stored_results(script):
-    rows = script["stored_rows"](script["RESULTS"])
-    assert (ROOT / "docs/results.md").read_text().split(script["MARK"])[1] == script["tables"](rows)

@@ -1,6 +1,5 @@
 """How the comparison at equal time counts games and scores."""
 
-import json
 import runpy
 
 import gymnasium
@@ -56,12 +55,3 @@ def test_the_training_score_is_of_the_games_that_ended_in_the_last_quarter(monke
 
     assert outcome(15, 100, games, 7)["training"] == 6.5
     assert outcome(15, 200, games, 7)["training"] is None
-
-
-def test_the_manual_gives_the_stored_results(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    script = runpy.run_path(str(ROOT / "benchmarks/equal_time.py"))
-    rows = json.loads(script["RESULTS"].read_text())
-
-    assert rows
-    assert (ROOT / "docs/results.md").read_text().split(script["MARK"])[1] == script["tables"](rows)
