@@ -14,6 +14,7 @@ from rbi.spaces.description import Spaces
 
 _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 _LOG_DEVIATIONS = (-10.0, 2.0)  # The least and the most, where a network gives them.
+_FAR_TAIL = -30.0
 
 
 class Distribution(Protocol):
@@ -115,7 +116,7 @@ class ClippedGaussian:
         mean, log_deviation = policy.chunk(2, -1)
         z = (action - mean) / log_deviation.exp()
         bound = action.trunc()  # -1 or 1 at a bound, and else 0.
-        tail = torch.special.log_ndtr(-bound * z)
+        tail = normal_log_cdf(-bound * z)
         return torch.where(bound.bool(), tail, normal_log_density(z, log_deviation)).sum(-1)
 
     def entropy(self, policy: Tensor) -> Tensor:
@@ -155,3 +156,9 @@ def squashed_mean(policy: Tensor) -> Tensor:
 def normal_log_density(z: Tensor, log_deviation: Tensor) -> Tensor:
     """At z deviations from the mean."""
     return (-_LOG_ROOT_TWO_PI - log_deviation).addcmul(z, z, value=-0.5)
+
+
+def normal_log_cdf(z: Tensor) -> Tensor:
+    """log Phi(z). Far out, where torch's gradient is rounding noise or infinite, Phi falls as phi(z) / -z."""
+    near, far = z.clamp(min=_FAR_TAIL), z.where(z < _FAR_TAIL, _FAR_TAIL)
+    return torch.special.log_ndtr(near) + (_FAR_TAIL**2 - far.square()) / 2 - (far / _FAR_TAIL).log()

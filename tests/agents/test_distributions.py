@@ -51,3 +51,15 @@ def test_a_mean_far_from_a_bound_that_was_taken_is_pulled_towards_it():
     ClippedGaussian(2).log_prob(policy, torch.ones(2)).backward()
     # 40 deviations away, the tail's slope is nearly the density's: 40 / 0.1. The other mean is far enough.
     assert policy.grad[:2].tolist() == pytest.approx([400, 0], rel=0.01, abs=1e-6)
+
+
+@pytest.mark.parametrize("deviation", [1, 0.03, 1e-3, 1e-4, 1e-5])
+def test_a_bound_far_from_a_narrow_gaussian_has_the_gradient_that_float64_gives(deviation):
+    means = torch.tensor([-29, *torch.linspace(-1, 0.5, 199)], requires_grad=True)
+    policy = torch.stack([means, torch.full_like(means, math.log(deviation))], -1)
+    found = ClippedGaussian(1).log_prob(policy, torch.ones(200, 1))
+    expected = torch.special.log_ndtr((means.double() - 1) / deviation)
+
+    torch.testing.assert_close(found, expected.float(), rtol=1e-5, atol=0)
+    gradients = [torch.autograd.grad(each.sum(), means) for each in (found, expected)]
+    torch.testing.assert_close(*gradients, rtol=2e-3, atol=0)
