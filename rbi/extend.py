@@ -50,7 +50,7 @@ from rbi.nn.settings import (
 )
 from rbi.nn.trunks import make_trunk
 from rbi.rl.categorical import Support
-from rbi.rl.losses import cross_entropy, pick, regression_losses
+from rbi.rl.losses import cross_entropy, pick, probability_ratio, regression_losses
 from rbi.rl.masks import masked
 from rbi.rl.policies import greedy_policy
 from rbi.rl.priorities import mixed_priority
@@ -138,6 +138,7 @@ __all__ = [
     "mixed_priority",
     "n_step_returns",
     "pick",
+    "probability_ratio",
     "redraw_noise",
     "regression_losses",
     "rescale",
