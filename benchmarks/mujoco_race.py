@@ -34,7 +34,12 @@ def run_peer(agent: str, env: str, minutes: float) -> Row:
     options = [f"--algorithm={agent}", f"--minutes={minutes}", f"--games={race.FRESH_GAMES}"]
     printed = subprocess.check_output(peer_jobs.command("sb3_mujoco.py", env, *options), text=True)
     result = json.loads(printed.splitlines()[-1])
-    return {"took_minutes": result["minutes"], "steps": result["steps"], "score": round(result["score"], 1)}
+    return {
+        "took_minutes": result["minutes"],
+        "steps": result["steps"],
+        "score": round(result["score"], 1),
+        "curve": result["curve"],
+    }
 
 
 def run_preset(agent: str, env: str, minutes: float, seed: int, goal: float) -> Row:
@@ -69,6 +74,7 @@ def tables(rows: list[Row]) -> str:
         "its steps",
         "its score",
         "rbi's minutes",
+        "its thousand steps",
         "fresh games",
         "share",
     ]
@@ -83,6 +89,7 @@ def tables(rows: list[Row]) -> str:
                     "; ".join(
                         f"{'' if row['reached'] else 'over '}{row['took_minutes']:.1f}" for row in ours
                     ),
+                    "; ".join(f"{row['steps'] / 1000:,.0f}" for row in ours),
                     "; ".join(f"{row['score']:,.0f}" for row in ours),
                     share_of_the_time(ours, peer["minutes"]),
                 ]

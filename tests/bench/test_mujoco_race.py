@@ -32,7 +32,7 @@ def test_it_races_to_the_peers_score_and_goes_on_with_what_is_missing(script, mo
 
     def preset(agent, env, minutes, seed, goal):
         calls.append((seed, goal))
-        return {"took_minutes": 3.0 * seed, "steps": 9, "reached": True, "score": goal + seed}
+        return {"took_minutes": 3.0 * seed, "steps": 9000 * seed, "reached": True, "score": goal + seed}
 
     monkeypatch.setitem(script, "run_peer", peer)
     monkeypatch.setitem(script, "run_preset", preset)
@@ -48,5 +48,8 @@ def test_it_races_to_the_peers_score_and_goes_on_with_what_is_missing(script, mo
         script["main"]()
 
     assert calls == ["peer", (1, 1234), (2, 1234), (3, 1234)]
-    assert "| 15 | 5,000 | 1,234 | 3.0; 6.0; 9.0 | 1,235; 1,236; 1,237 | 0.40 |" in capsys.readouterr().out
+    assert (
+        "| 15 | 5,000 | 1,234 | 3.0; 6.0; 9.0 | 9; 18; 27 | 1,235; 1,236; 1,237 | 0.40 |"
+        in capsys.readouterr().out
+    )
     assert len(json.loads((tmp_path / "race.json").read_text())) == 4
