@@ -16,16 +16,18 @@ from sb3_contrib.common.maskable.evaluation import evaluate_policy
 from sb3_contrib.common.wrappers import ActionMasker
 from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor
 
-STOP_SCORE = 7.3
+STOP_SCORE = 7.6
 GAMES_IN_TRAINING = 200
-SECONDS_BETWEEN_EVALUATIONS = 1
+SECONDS_BETWEEN_EVALUATIONS = 0.5
 LIKE_OURS: dict[str, Any] = {
-    "n_steps": 64,
+    "n_steps": 32,
     "batch_size": 512,
     "n_epochs": 4,
-    "learning_rate": 6e-3,
-    "ent_coef": 0.003,
-    "policy_kwargs": {"net_arch": [64]},
+    "gamma": 0.95,
+    "gae_lambda": 0.9,
+    "learning_rate": 0.05,
+    "ent_coef": 0.05,
+    "policy_kwargs": {"net_arch": [], "optimizer_kwargs": {"eps": 1e-3}},
 }
 
 
@@ -45,7 +47,7 @@ def main() -> None:
     parser.add_argument("--like-ours", action="store_true")
     arguments = parser.parse_args()
 
-    envs = taxis(arguments.env, 32, reward_scale=0.1) if arguments.like_ours else taxis(arguments.env, 1)
+    envs = taxis(arguments.env, 64, reward_scale=0.1) if arguments.like_ours else taxis(arguments.env, 1)
     settings = LIKE_OURS if arguments.like_ours else {}
     model = MaskablePPO("MlpPolicy", envs, seed=arguments.seed, device="cpu", **settings)
     judged = taxis(arguments.env, GAMES_IN_TRAINING)
