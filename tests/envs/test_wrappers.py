@@ -81,6 +81,18 @@ def test_ddpg_divides_rewards_by_their_spread_only_once(tmp_path):
     assert clip_rewards(rewards, agent.settings) / agent.rewards.spread.item() == pytest.approx([-2, 0])
 
 
+@pytest.mark.parametrize("preset", ["ddpg-pendulum", "iql-pendulum"])
+@pytest.mark.parametrize("gain", [100, 0.01])
+def test_the_spread_is_that_of_the_rewards_as_scaled_and_then_clipped(tmp_path, preset, gain):
+    spaces = check_new_run(tmp_path, load_settings("ddpg-pendulum", []))
+    state = spaces.wrapper_state.model_copy(update={"reward_scaling": Scaling(gain=gain, low=-10, high=10)})
+    settings = load_settings(preset, ["reward_clip=[-7, 7]"])
+    agent = build_agent(settings, spaces.model_copy(update={"wrapper_state": state}))
+    agent.absorb(agent.summarise({"reward": np.float32([1, -1, 50, -50]) / gain}, np.ones(4, bool)))
+
+    assert agent.reward_unit.item() == pytest.approx(5)  # Of 1, -1, 7 and -7.
+
+
 def test_an_outer_gain_scales_an_inner_clip():
     both = Scaling(gain=2, low=-1).then(Scaling(gain=3, low=-5, high=7))
 

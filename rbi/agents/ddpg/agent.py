@@ -269,10 +269,10 @@ class DDPG(Agent):
         if not self.settings.normalise_rewards:
             return {}
         rewards = fields["reward"][acted]
-        if scaling := self.spaces.wrapper_state.reward_scaling:  # Training divides the scaled ones.
-            rewards = scaling.apply(rewards)
         if self.settings.reward_clip and self.spaces.networks_version >= 1:
             rewards = rewards.clip(*self.settings.reward_clip)  # Or one outlier would shrink all the others.
+        if scaling := self.spaces.wrapper_state.reward_scaling:  # Only now, since the clip is in raw units.
+            rewards = scaling.apply(rewards)
         return {"reward": Moments.of(rewards)}
 
     def absorb(self, summary: dict[str, Moments]) -> None:
