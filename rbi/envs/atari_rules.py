@@ -1,7 +1,5 @@
 """The rules that an Atari id stands for in Gymnasium, beside those that rbi plays by."""
 
-import functools
-import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,8 +10,7 @@ from rbi.envs.atari import UNPROCESSED_PREFIX, AtariId, official_id, parse_id
 from rbi.envs.atari_game import FRAME_SKIP
 from rbi.errors import UsageError
 from rbi.machine.identity import is_supervised
-
-log = logging.getLogger(__name__)
+from rbi.notes import note_once
 
 _STICKINESS = {"0": STANDARD_STICKINESS, "4": 0.0, "5": STANDARD_STICKINESS}
 
@@ -44,7 +41,7 @@ def note_departures(env_id: str, settings: EnvSettings) -> None:
         frames = f"{skip} frame{'s' * (skip > 1)}" if skip else "2 to 4 frames at random"
         differences.append(f"steps of {frames}, but rbi's take {FRAME_SKIP}")
     if differences:
-        _note_once(
+        note_once(
             f"Gymnasium's {env_id} has {'. It has '.join(differences)}. "
             f"For Gymnasium's game, without rbi's preprocessing, give {_unprocessed(named)}"
         )
@@ -84,8 +81,3 @@ def _unprocessed(named: AtariId) -> str:
     kwargs = {key: value for key, value in wanted.items() if value not in (None, registered[key])}
     words = [f"env.kwargs.{key}={value}" for key, value in kwargs.items()]
     return " ".join([f"env.id={UNPROCESSED_PREFIX}{name}", *["env.kwargs.obs_type=ram"] * named.ram, *words])
-
-
-@functools.cache
-def _note_once(text: str) -> None:
-    log.warning("note: %s", text)

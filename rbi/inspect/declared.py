@@ -1,15 +1,12 @@
 """The spaces that a run's environment declares, also if the run is too old to record them."""
 
-import functools
-import logging
 from collections.abc import Sequence
 from typing import Any
 
 from rbi.errors import UsageError
+from rbi.notes import note_once
 from rbi.spaces.description import Spaces
 from rbi.store.run import Run
-
-log = logging.getLogger(__name__)
 
 
 def declared_spaces(run: Run) -> Spaces:
@@ -23,7 +20,7 @@ def declared_spaces(run: Run) -> Spaces:
             return _ask(run)
         except UsageError as error:
             reason = f" ({error})"
-    _note_once(
+    note_once(
         f"{run.path} is too old to record the spaces of {env['id']}{reason}. So vectors are flat float32, "
         "states one-hot, channels last and nested parts under dotted names. To ask the environment, which "
         "runs its code, give `rbi export` --build-env, or `open_run` build_env=True."
@@ -52,11 +49,6 @@ def _ask(run: Run) -> Spaces:
     settings = validate_section(run.manifest.config["env"], EnvSettings, "env.", str(run.path))
     run.manifest = run.manifest.model_copy(update={"spaces": check_unchanged(settings, run.spaces)})
     return run.spaces
-
-
-@functools.cache
-def _note_once(text: str) -> None:
-    log.warning("note: %s", text)
 
 
 def _is_gymnasiums_own(env: dict[str, Any]) -> bool:

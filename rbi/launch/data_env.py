@@ -1,8 +1,6 @@
 """Gives a run the environment in which its data was played, in place of a preset's."""
 
-import functools
 import json
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,9 +12,8 @@ from rbi.envs.make import probe_spaces
 from rbi.envs.spec import code_named_by, evaluation_env
 from rbi.errors import UsageError
 from rbi.launch.offline import disagreement
+from rbi.notes import note_once
 from rbi.store.run import Run
-
-log = logging.getLogger(__name__)
 
 _OF_ONE_ID = (
     *("id", "kwargs", "wrappers", "sticky_actions", "noop_max", "full_action_space", "frame_size", "crop"),
@@ -48,13 +45,13 @@ def overrides_for(
     if resumed:  # Its environment was settled as it began, perhaps on another machine.
         theirs = validate_section(resumed["env"], EnvSettings, "env.", "the run")
     elif why := _why_not_playable(source, theirs, given):
-        _note_once(f"{why}. So this run has no environment and is not evaluated, unless you give env.id")
+        note_once(f"{why}. So this run has no environment and is not evaluated, unless you give env.id")
         return [*_words(theirs, _OF_THE_DATA), f"env.id={NO_ENV}", "stop.score=null"]
     words = _words(theirs, _OF_THE_DATA + _OF_ONE_ID)
     if theirs.id == settings.env.id or settings.stop.score is None or "stop.score" in flatten(given):
         return words
     endless = settings.stop.model_dump(exclude_none=True).keys() == {"score"}
-    _note_once(
+    note_once(
         f"{config} is written for {settings.env.id}, so the data's {theirs.id} gets stop.score=null"
         + ". Nothing else ends this run: stop.updates=N would" * endless
     )
@@ -81,8 +78,3 @@ def _why_not_playable(source: Run, theirs: EnvSettings, given: Tree) -> str | No
 def _words(env: EnvSettings, keys: Sequence[str]) -> list[str]:
     values = env.model_dump(mode="json")
     return [f"env.{key}={json.dumps(values[key], ensure_ascii=False)}" for key in keys]
-
-
-@functools.cache
-def _note_once(text: str) -> None:
-    log.warning("note: %s", text)

@@ -1,6 +1,5 @@
 """What becomes of a config's values that suit only its own Atari game, when an override names another."""
 
-import functools
 import json
 import logging
 from collections.abc import Sequence
@@ -9,6 +8,7 @@ from pathlib import Path
 from rbi.config.settings import Settings, split_start
 from rbi.config.sources import Tree, config_path, flatten, preset_paths, read_overrides
 from rbi.envs.atari import UNPROCESSED_PREFIX, parse_id
+from rbi.notes import note_once
 from rbi.store.run import Run
 
 log = logging.getLogger(__name__)
@@ -42,9 +42,9 @@ def overrides_for(
         kept["stop.score"] = values["stop.score"]
     dropped = {key: _UNSET[key] for key in values if key not in kept}
     if kept:
-        _note_once(f"{config} is written for {own}, and {env.id} gets its {' and '.join(_words(kept))}")
+        note_once(f"{config} is written for {own}, and {env.id} gets its {' and '.join(_words(kept))}")
     if dropped:
-        _note_once(f"{config} is written for {own}, so other games get {' and '.join(_words(dropped))}")
+        note_once(f"{config} is written for {own}, so other games get {' and '.join(_words(dropped))}")
     return _words(dropped)
 
 
@@ -65,8 +65,3 @@ def warn_of_other_crops(settings: Settings) -> None:
 
 def _words(values: Tree) -> list[str]:
     return [f"{key}={json.dumps(value, separators=(',', ':'))}" for key, value in values.items()]
-
-
-@functools.cache
-def _note_once(text: str) -> None:
-    log.warning("note: %s", text)

@@ -6,17 +6,17 @@ import shlex
 import gymnasium
 import pytest
 
-from rbi.envs import atari_rules
 from rbi.envs.build import build_env
 from rbi.envs.make import probe_spaces, stickiness
 from rbi.errors import UsageError
 from rbi.launch import prepare
 from rbi.launch.scoring import _settings_to_play
+from rbi.notes import note_once
 
 
 @pytest.fixture(autouse=True)
 def no_note_is_given_yet():
-    atari_rules._note_once.cache_clear()
+    note_once.cache_clear()
 
 
 def env_of(*overrides, preset="apex-pong"):

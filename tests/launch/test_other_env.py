@@ -10,10 +10,10 @@ import pytest
 
 from rbi.config.bundled import PRESETS
 from rbi.config.grid import combinations
-from rbi.launch import other_env
 from rbi.launch.prepare import create_run, load_settings, open_to_resume, settings_for
 from rbi.launch.sweep import local
 from rbi.launch.sweep.plan import plan
+from rbi.notes import note_once
 from rbi.store.study import Study
 from tests.report.invented import compare, scored, sizes
 from tests.support.stored import stored_run
@@ -25,7 +25,7 @@ AS_RELEASED = ["env.crop=[11,5]", "stop.score=18"]
 
 @pytest.fixture(autouse=True)
 def notes_come_again():
-    other_env._note_once.cache_clear()
+    note_once.cache_clear()
 
 
 def own_values(settings):
