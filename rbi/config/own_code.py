@@ -1,9 +1,7 @@
 """Imports what a config names. Nothing else does, so commands that only read a run never come here."""
 
-import functools
 import importlib
 import importlib.util
-import logging
 import os
 import re
 import sys
@@ -18,8 +16,7 @@ from typing import Any
 from rbi.config.sources import flatten
 from rbi.errors import UsageError, suggestion
 from rbi.machine.identity import is_supervised
-
-log = logging.getLogger(__name__)
+from rbi.notes import note_once
 
 FIRST_COPY = "code"
 LATER_COPIES = "later-code"
@@ -61,14 +58,9 @@ def _as_runs_copy(path: Path) -> str | None:
     elif path.parent.name != LATER_COPIES or path.suffix != ".zip":
         return None
     if not path.exists():
-        _warn_of_missing_copy(path)
+        note_once(f"there is no copy of the code at {path}, so python_path does not choose what runs")
         return None
     return str(path)
-
-
-@functools.cache
-def _warn_of_missing_copy(path: Path) -> None:
-    log.warning("note: there is no copy of the code at %s, so python_path does not choose what runs", path)
 
 
 def module_of(name: str) -> str:
@@ -109,7 +101,8 @@ def import_module(module: str, name: str, key: str) -> Any:
             f"{key}: {name!r} belongs to a script or a notebook, so only that can run it, with serial=True. "
             "Commands can run what is in a module of its own."
         )
-    _announce(name, key)
+    if not is_supervised():  # A parent has said it already.
+        note_once(f"this runs the code of {name!r}, which {key} names")
     try:
         return importlib.import_module(module)
     except (Exception, SystemExit) as error:  # The module's own code may raise anything.
@@ -173,9 +166,3 @@ def describe(error: BaseException) -> str:
     frames = [f for f in frames if not f.filename.startswith(_LIBRARIES)] or frames
     place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
     return f"{type(error).__name__}: {error}{place}"
-
-
-@functools.cache
-def _announce(name: str, key: str) -> None:
-    if not is_supervised():  # A parent has said it already.
-        log.warning("note: this runs the code of %r, which %s names", name, key)

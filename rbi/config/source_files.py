@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rbi.config.own_code import SCRIPT
+from rbi.notes import note_once
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +52,7 @@ def find_sources(modules: Iterable[str]) -> dict[str, Source]:
                 each for each in imported if each.partition(".")[0] != SCRIPT
             )  # Each job has another.
     if len(sources) >= MOST_FILES:
-        _warn_of_limit()
+        note_once(f"a run keeps and compares only the first {MOST_FILES} files of your code")
     return sources
 
 
@@ -137,8 +138,3 @@ def _warn_if_stale(name: str, origin: Path, content: bytes) -> None:
                 "is not the code that is recorded",
                 origin,
             )
-
-
-@functools.cache
-def _warn_of_limit() -> None:
-    log.warning("note: a run keeps and compares only the first %d files of your code", MOST_FILES)
