@@ -127,9 +127,7 @@ class IQL(Imitator):
 
     def summarise(self, fields: Mapping[str, np.ndarray], acted: np.ndarray) -> Moments:
         rewards = fields["reward"][acted] if self.settings.normalise_rewards else np.zeros(0)
-        rewards = rewards.clip(*self.settings.reward_clip or (-np.inf, np.inf))
-        scaling = self.spaces.wrapper_state.reward_scaling  # Training divides the scaled ones.
-        return Moments.of(scaling.apply(rewards) if scaling else rewards)
+        return Moments.of(self.spaces.wrapper_state.scaled_rewards(rewards, self.settings.reward_clip))
 
     def absorb(self, summary: Moments) -> None:
         self.rewards.merge(summary)

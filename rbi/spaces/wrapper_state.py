@@ -77,5 +77,10 @@ class WrapperState(_Record):
         clip = tuple((limits / scaling.gain).clip(-NO_LIMIT, NO_LIMIT).tolist())
         return rule.model_copy(update={"reward_clip": clip, "reward_scale": own.reward_scale * scaling.gain})
 
+    def scaled_rewards(self, raw: np.ndarray, clip: tuple[float, float] | None) -> np.ndarray:
+        """The clip comes first, since `with_reward_scaling` has put it in raw units."""
+        clipped = raw.clip(*clip) if clip else raw
+        return self.reward_scaling.apply(clipped) if self.reward_scaling else clipped
+
 
 UNTOUCHED = WrapperState()

@@ -268,12 +268,9 @@ class DDPG(Agent):
     def summarise(self, fields: Mapping[str, np.ndarray], acted: np.ndarray) -> dict[str, Moments]:
         if not self.settings.normalise_rewards:
             return {}
-        rewards = fields["reward"][acted]
-        if self.settings.reward_clip and self.spaces.networks_version >= 1:
-            rewards = rewards.clip(*self.settings.reward_clip)  # Or one outlier would shrink all the others.
-        if scaling := self.spaces.wrapper_state.reward_scaling:  # Only now, since the clip is in raw units.
-            rewards = scaling.apply(rewards)
-        return {"reward": Moments.of(rewards)}
+        # Without the clip, one outlier would shrink all the others.
+        clip = self.settings.reward_clip if self.spaces.networks_version >= 1 else None
+        return {"reward": Moments.of(self.spaces.wrapper_state.scaled_rewards(fields["reward"][acted], clip))}
 
     def absorb(self, summary: dict[str, Moments]) -> None:
         if "reward" in summary:
