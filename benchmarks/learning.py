@@ -17,6 +17,7 @@ from pathlib import Path
 
 import peer_jobs
 from checks import CHECKS, Check
+from records import store_rows, stored_rows
 
 from rbi.machine.resources import usable_cores
 from rbi.store.metrics import read_metrics
@@ -76,15 +77,12 @@ def scores_of(results: dict[tuple[str, int], Result]) -> dict[tuple[str, int], f
 
 
 def stored_results() -> dict[tuple[str, int], Result]:
-    rows = json.loads(RESULTS.read_text()) if RESULTS.exists() else []
-    return {(row["check"], row["seed"]): Result(**row) for row in rows}
+    return {(row["check"], row["seed"]): Result(**row) for row in stored_rows(RESULTS)}
 
 
 def record(result: Result) -> None:
     results = stored_results() | {(result.check, result.seed): result}
-    RESULTS.write_text(
-        "[\n" + ",\n".join(json.dumps(asdict(results[key])) for key in sorted(results)) + "\n]\n"
-    )
+    store_rows(RESULTS, [asdict(results[key]) for key in sorted(results)])
     before, _, after = PAGE.read_text().split(MARK)
     PAGE.write_text(MARK.join([before, table(results) + "\n" + curves(results), after]))
 
